@@ -1,0 +1,15 @@
+//! What the supervisor and the workers share: the vocabulary of the protocol, the parsed spec,
+//! and the edges that both touch (Kafka, the object store, HTTP errors).
+
+pub mod decimal;
+pub mod http;
+pub mod kafka;
+pub mod names;
+pub mod offsets;
+pub mod protocol;
+pub mod reader;
+pub mod rejects;
+pub mod spec;
+pub mod storage;
+pub mod table;
+pub mod time;

@@ -1,0 +1,303 @@
+//! What the supervisor and the workers say to each other.
+//!
+//! Everything that a task must know travels as one whole [`Plan`], in calls and in replies alike. A task keeps
+//! the newest that it has seen, so messages may be lost, repeated or reordered without harm.
+
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::kafka::{Identity, Properties};
+use crate::names::quote;
+use crate::offsets::{Offsets, Partition, PerPartition};
+use crate::spec::{Spec, Topics};
+use crate::table::Column;
+use crate::time::{Interval, Moment};
+
+pub type TaskId = String;
+pub type WorkerId = String;
+
+/// The most sequences that a group may have sealed and not yet published.
+pub const MAX_SEALED: usize = 2;
+pub const HEARTBEAT_PERIOD: Duration = Duration::from_millis(500);
+
+/// The routes between processes. Those for rounds are Druid's, under [`routes::CHAT`].
+pub mod routes {
+    pub const HEARTBEAT: &str = "/internal/v1/heartbeat";
+    pub const CHECKPOINT: &str = "/internal/v1/checkpoint";
+    pub const PUBLISH: &str = "/internal/v1/publish";
+    pub const TASKS: &str = "/internal/v1/tasks";
+    pub const CHAT: &str = "/druid/worker/v1/chat";
+}
+
+/// Orders the plans of a task: by the supervisor's epoch, then by a count within that epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PlanVersion {
+    pub epoch: u64,
+    pub serial: u64,
+}
+
+/// The state that a caller believes in. A call from an older one changes nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fence {
+    pub epoch: u64,
+    pub term: u64,
+    pub sequence: u64,
+}
+
+/// An unpublished unit of work. Its number is never used again in its group.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Sequence {
+    pub number: u64,
+    pub spec_version: u64,
+    pub start: Offsets,
+    /// `None` while it is open.
+    pub end: Option<Offsets>,
+}
+
+/// One version of a spec, with its dimensions bound to the table's columns.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Recipe {
+    pub spec: Spec,
+    pub columns: Vec<Column>,
+}
+
+impl Recipe {
+    /// A warning for each dimension whose name was taken in the table.
+    pub fn renamed_columns(&self) -> impl Iterator<Item = String> {
+        self.columns.iter().filter(|column| column.name != column.dimension.name).map(|column| {
+            let (wanted, given) = (quote(&column.dimension.name), quote(&column.name));
+            format!("dimension {wanted} is stored in the column {given}, since the table has another of that name")
+        })
+    }
+}
+
+/// A group's state, as its tasks need it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub version: PlanVersion,
+    pub pipeline: String,
+    /// Random and fixed for life, so that object names differ from those of any other SQL store.
+    pub pipeline_uid: String,
+    pub group: u32,
+    pub term: u64,
+    pub leader: Option<TaskId>,
+    /// Every unpublished sequence, oldest first. Only the last can be open.
+    pub sequences: Vec<Sequence>,
+    pub recipes: BTreeMap<u64, Arc<Recipe>>,
+    /// Offsets that a flush waits for.
+    pub flush: Option<Offsets>,
+    pub source: Source,
+    /// The leader epoch of the record just before each committed offset, where there is one.
+    pub leader_epochs: PerPartition<i32>,
+    pub storage: String,
+}
+
+impl Plan {
+    /// Refuses a plan that contradicts itself, which no supervisor sends.
+    pub fn check(&self) -> Result<(), Refusal> {
+        let sound = self.sequences.iter().enumerate().all(|(index, Sequence { spec_version, start, end, .. })| {
+            let is_last = index + 1 == self.sequences.len();
+            let ends_well = end.as_ref().map_or(is_last, |end| end.same_partitions(start) && end.reaches(start));
+            ends_well && self.recipes.contains_key(spec_version)
+        });
+        if sound { Ok(()) } else { Err(Refusal::Invalid("the plan's sequences do not fit together".into())) }
+    }
+}
+
+/// Where a group reads. It comes from the newest spec, so that a corrected address also frees sealed sequences.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub topics: Topics,
+    pub properties: Properties,
+    /// The cluster and topics that the offsets belong to.
+    pub identity: Identity,
+    /// Rises with each reset, after which nothing that was fetched before can be trusted.
+    pub resets: u64,
+}
+
+/// Why a sequence was sealed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Reason {
+    Rows,
+    Bytes,
+    Flush,
+    Time,
+    Operator,
+    Change,
+}
+
+/// What became of a sequence's records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Counts {
+    pub records: u64,
+    /// Records that gave at least one row.
+    pub stored: u64,
+    pub rows: u64,
+    pub rejected: u64,
+    /// Records that lost a cell, and so count as both stored and rejected.
+    pub coerced: u64,
+    pub dropped: u64,
+    pub bytes: u64,
+}
+
+impl Counts {
+    pub fn add_up(&self) -> bool {
+        let sum = |counts: &[u64]| counts.iter().map(|count| u128::from(*count)).sum::<u128>();
+        sum(&[self.records, self.coerced]) == sum(&[self.stored, self.rejected, self.dropped])
+    }
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Counts) {
+        self.records += other.records;
+        self.stored += other.stored;
+        self.rows += other.rows;
+        self.rejected += other.rejected;
+        self.coerced += other.coerced;
+        self.dropped += other.dropped;
+        self.bytes += other.bytes;
+    }
+}
+
+/// Asks for the end of the open sequence. With [`Reason::Operator`], `offsets` is to be that very end.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CheckpointRequest {
+    pub pipeline: String,
+    pub task: TaskId,
+    pub fence: Fence,
+    pub offsets: Offsets,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PublishRequest {
+    pub pipeline: String,
+    pub task: TaskId,
+    pub fence: Fence,
+    pub end: Offsets,
+    pub counts: Counts,
+    /// For the partitions whose last record lies just before `end`.
+    pub leader_epochs: PerPartition<i32>,
+    pub storage: String,
+    pub files: Vec<DataFile>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Content {
+    /// A segment: rows of one time chunk.
+    Rows(Interval),
+    Rejects,
+    /// The positions of dropped records, which tell them from holes in the log.
+    Drops,
+}
+
+/// An uploaded Parquet file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DataFile {
+    /// Relative to the storage root.
+    pub path: String,
+    pub content: Content,
+    pub rows: u64,
+    pub bytes: u64,
+    pub checksum: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Heartbeat {
+    pub id: WorkerId,
+    pub url: String,
+    pub capacity: usize,
+    /// Whether it is draining.
+    pub disabled: bool,
+    /// Whether it could just write to the object store. It tries only when asked to.
+    pub storage_works: bool,
+    pub tasks: Vec<Report>,
+    /// Tasks that have local work here but are not running.
+    pub dormant: Vec<TaskId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HeartbeatReply {
+    pub epoch: u64,
+    /// Tasks that have ended for good. Their local work can go.
+    pub retired: Vec<TaskId>,
+    /// A storage root to try a write on, which tells one leader's fault from an outage.
+    pub try_storage: Option<String>,
+}
+
+/// A task's state, as Druid names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum TaskStatus {
+    #[default]
+    Starting,
+    Reading,
+    Paused,
+    Publishing,
+    /// It was told to quit, or failed, and waits to be replaced.
+    Stopped,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub task: TaskId,
+    pub plan: PlanVersion,
+    pub status: TaskStatus,
+    pub started: Moment,
+    pub position: Offsets,
+    /// The group's oldest unpublished sequence, once this task has read and persisted all of it.
+    pub complete: Option<u64>,
+    pub totals: Counts,
+    pub troubles: BTreeMap<Service, String>,
+    /// What last went wrong with a connection to Kafka, unless something has arrived since.
+    pub kafka_error: Option<String>,
+    pub lost: Vec<Lost>,
+}
+
+/// What a task may have to wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Service {
+    Kafka,
+    Disk,
+    Storage,
+    Supervisor,
+}
+
+/// An offset that a task needs and Kafka does not have.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lost {
+    pub partition: Partition,
+    pub offset: i64,
+    /// The log was cut short and no longer continues what was read.
+    pub diverged: bool,
+}
+
+/// Why a call was not carried out. Each message names the cause and the remedy.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    NotFound(String),
+    /// The caller's state is out of date. `plan` is the current one, for a task that has one.
+    #[error("{message}")]
+    Stale { message: String, plan: Option<Arc<Plan>> },
+    /// Try again. The call may or may not have taken effect.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("{0}")]
+    TimedOut(String),
+}

@@ -1,0 +1,127 @@
+//! The file of a sequence's rejects: each record as it came, with its position and the cause.
+//! Its file of drops has the same columns, with only the position and the cause filled in.
+
+use std::sync::Arc;
+
+use arrow_array::builder::{
+    BinaryBuilder, Int32Builder, Int64Builder, ListBuilder, StringBuilder, StructBuilder, TimestampMicrosecondBuilder,
+};
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int32Type, Int64Type};
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_schema::{ArrowError, DataType, Field, Fields, Schema, SchemaRef};
+
+use crate::kafka::Record;
+use crate::offsets::Partition;
+use crate::table::{field, utc_micros};
+
+fn header_fields() -> Fields {
+    vec![field(9, "name", DataType::Binary, false), field(10, "value", DataType::Binary, true)].into()
+}
+
+fn header_element() -> Arc<Field> {
+    Arc::new(field(8, "element", DataType::Struct(header_fields()), false))
+}
+
+pub fn schema() -> SchemaRef {
+    Arc::new(Schema::new(vec![
+        field(1, "topic", DataType::Utf8, false),
+        field(2, "partition", DataType::Int32, false),
+        field(3, "offset", DataType::Int64, false),
+        field(4, "timestamp", utc_micros(), true),
+        field(5, "key", DataType::Binary, true),
+        field(6, "value", DataType::Binary, true),
+        field(7, "headers", DataType::List(header_element()), false),
+        field(11, "error", DataType::Utf8, false),
+    ]))
+}
+
+pub struct RejectsBuilder {
+    topics: StringBuilder,
+    partitions: Int32Builder,
+    offsets: Int64Builder,
+    timestamps: TimestampMicrosecondBuilder,
+    keys: BinaryBuilder,
+    values: BinaryBuilder,
+    headers: ListBuilder<StructBuilder>,
+    errors: StringBuilder,
+}
+
+impl Default for RejectsBuilder {
+    fn default() -> Self {
+        Self {
+            topics: StringBuilder::new(),
+            partitions: Int32Builder::new(),
+            offsets: Int64Builder::new(),
+            timestamps: TimestampMicrosecondBuilder::new().with_data_type(utc_micros()),
+            keys: BinaryBuilder::new(),
+            values: BinaryBuilder::new(),
+            headers: ListBuilder::new(StructBuilder::from_fields(header_fields(), 0)).with_field(header_element()),
+            errors: StringBuilder::new(),
+        }
+    }
+}
+
+impl RejectsBuilder {
+    /// Appends a record, and returns about how many bytes it takes.
+    pub fn append(&mut self, partition: &Partition, record: &impl Record, error: &str) -> usize {
+        self.topics.append_value(&partition.topic);
+        self.partitions.append_value(partition.number);
+        self.offsets.append_value(record.offset());
+        self.timestamps.append_option(record.timestamp_millis().and_then(|millis| millis.checked_mul(1000)));
+        self.keys.append_option(record.key());
+        self.values.append_option(record.value());
+        self.errors.append_value(error);
+        let entries = self.headers.values();
+        for (name, value) in record.headers() {
+            for (index, bytes) in [Some(name), value].into_iter().enumerate() {
+                entries.field_builder::<BinaryBuilder>(index).expect("both fields are binary").append_option(bytes);
+            }
+            entries.append(true);
+        }
+        self.headers.append(true);
+        record.size() + partition.topic.len() + error.len()
+    }
+
+    pub fn finish(mut self) -> Result<RecordBatch, ArrowError> {
+        let columns: Vec<ArrayRef> = vec![
+            Arc::new(self.topics.finish()),
+            Arc::new(self.partitions.finish()),
+            Arc::new(self.offsets.finish()),
+            Arc::new(self.timestamps.finish()),
+            Arc::new(self.keys.finish()),
+            Arc::new(self.values.finish()),
+            Arc::new(self.headers.finish()),
+            Arc::new(self.errors.finish()),
+        ];
+        RecordBatch::try_new(schema(), columns)
+    }
+}
+
+/// One row of a rejects file.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Reject<'a> {
+    pub topic: &'a str,
+    pub partition: i32,
+    pub offset: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub error: &'a str,
+}
+
+/// The rows of a batch that was read from a rejects file; `None` if it has another schema.
+pub fn read(batch: &RecordBatch) -> Option<impl Iterator<Item = Reject<'_>>> {
+    let column = |name| batch.column_by_name(name);
+    let (topics, errors) = (column("topic")?.as_string_opt::<i32>()?, column("error")?.as_string_opt::<i32>()?);
+    let (keys, values) = (column("key")?.as_binary_opt::<i32>()?, column("value")?.as_binary_opt::<i32>()?);
+    let partitions = column("partition")?.as_primitive_opt::<Int32Type>()?;
+    let offsets = column("offset")?.as_primitive_opt::<Int64Type>()?;
+    Some((0..batch.num_rows()).map(move |row| Reject {
+        topic: topics.value(row),
+        partition: partitions.value(row),
+        offset: offsets.value(row),
+        key: keys.is_valid(row).then(|| keys.value(row)),
+        value: values.is_valid(row).then(|| values.value(row)),
+        error: errors.value(row),
+    }))
+}

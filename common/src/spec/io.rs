@@ -1,0 +1,171 @@
+//! `ioConfig`: what to read, from where, and by how many tasks.
+
+use std::fmt;
+use std::time::Duration;
+
+use regex::{Regex, RegexBuilder};
+use serde::{Deserialize, Serialize};
+
+use super::object::{Object, Result, shown_key};
+use super::properties;
+use crate::kafka::Properties;
+use crate::names::quote;
+use crate::offsets::DruidKeys;
+
+const MAX_TASK_COUNT: i64 = 10_000;
+const MAX_REPLICAS: i64 = 16;
+const MAX_PATTERN_BYTES: usize = 10_000;
+
+const IGNORED: &[&str] = &[
+    "type",
+    "completionTimeout",
+    "configOverrides",
+    "emitTimeLagMetrics",
+    "lagAggregator",
+    "multiTopic",
+    "period",
+    "pollTimeout",
+    "startDelay",
+    "stopTaskCount",
+    "stream",
+    "useEarliestSequenceNumber",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Topics {
+    One(String),
+    Pattern(String),
+}
+
+impl Topics {
+    pub fn druid_keys(&self) -> DruidKeys<'_> {
+        match self {
+            Topics::One(topic) => DruidKeys::Numbers { topic },
+            Topics::Pattern(_) => DruidKeys::WithTopic,
+        }
+    }
+
+    /// A test of whether a topic is one of these.
+    pub fn matcher(&self) -> impl Fn(&str) -> bool + '_ {
+        let pattern = match self {
+            Topics::One(_) => None,
+            Topics::Pattern(pattern) => whole_name_regex(pattern).ok(),
+        };
+        move |topic| match self {
+            Topics::One(name) => name == topic,
+            Topics::Pattern(_) => pattern.as_ref().is_some_and(|pattern| pattern.is_match(topic)),
+        }
+    }
+}
+
+impl fmt::Display for Topics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Topics::One(text) | Topics::Pattern(text)) = self;
+        f.write_str(text)
+    }
+}
+
+pub fn whole_name_regex(pattern: &str) -> std::result::Result<Regex, String> {
+    let build = |pattern: &str| RegexBuilder::new(pattern).size_limit(1 << 22).build();
+    // Alone first, or an unbalanced bracket could close the group around it.
+    let built = build(pattern).and_then(|_| build(&format!("^(?:{pattern})$")));
+    built.map_err(|error| error.to_string().lines().last().unwrap_or_default().to_owned())
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Io {
+    pub topics: Topics,
+    pub properties: Properties,
+    pub task_count: u32,
+    pub replicas: usize,
+    pub task_duration: Duration,
+    pub use_earliest_offset: bool,
+    /// Rows older than their record's Kafka timestamp by more than this are dropped.
+    pub late_period: Option<Duration>,
+    /// Rows before this time are dropped.
+    pub late_before: Option<i64>,
+    /// Rows newer than their record's Kafka timestamp by more than this are dropped.
+    pub early_period: Option<Duration>,
+}
+
+impl Io {
+    pub(super) fn read(io: &Object<'_>) -> Result<Io> {
+        let topics = topics(io)?;
+        let properties = properties::translate(&io.object_or_empty("consumerProperties")?)?;
+        input_format(io)?;
+        for key in ["boundedStreamConfig", "headerBasedFilterConfig", "partitionIds", "deadLetterTopic"] {
+            io.refuse(key, "remove it")?;
+        }
+        for (key, switch) in [("autoScalerConfig", "enableTaskAutoScaler"), ("idleConfig", "enabled")] {
+            if io.object_or_empty(key)?.boolean(switch)? == Some(true) {
+                io.warn(key, "is not supported and has no effect; taskCount tasks always run");
+            }
+        }
+        let read = Io {
+            topics,
+            properties,
+            task_count: io.integer("taskCount", 1..=MAX_TASK_COUNT)?.unwrap_or(1) as u32,
+            replicas: io.integer("replicas", 1..=MAX_REPLICAS)?.unwrap_or(1) as usize,
+            task_duration: io.pace("taskDuration")?.unwrap_or(Duration::from_secs(3600)),
+            use_earliest_offset: io.boolean("useEarliestOffset")?.unwrap_or(false),
+            late_period: io.period("lateMessageRejectionPeriod")?.map(|period| period.duration()),
+            late_before: io.time("lateMessageRejectionStartDateTime")?,
+            early_period: io.period("earlyMessageRejectionPeriod")?.map(|period| period.duration()),
+        };
+        if read.late_period.is_some() && read.late_before.is_some() {
+            let problem = "cannot be combined with lateMessageRejectionPeriod; remove one";
+            return Err(io.error("lateMessageRejectionStartDateTime", problem));
+        }
+        io.finish(IGNORED);
+        Ok(read)
+    }
+}
+
+fn topics(io: &Object<'_>) -> Result<Topics> {
+    let legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
+    match (io.string("topic")?, io.string("topicPattern")?) {
+        (None, None) => Err(io.error("topic", "is missing; name the Kafka topic to read, or give a topicPattern")),
+        (Some(_), Some(_)) => Err(io.error("topic", "cannot be combined with topicPattern; remove one")),
+        (Some(name), None) if (1..=249).contains(&name.len()) && name.chars().all(legal) => {
+            Ok(Topics::One(name.into()))
+        }
+        (Some(name), None) => {
+            let rule = "use 1 to 249 letters, digits, dots, dashes and underscores, or a topicPattern";
+            Err(io.error("topic", format!("{} is not a Kafka topic name; {rule}", quote(name))))
+        }
+        (None, Some(pattern)) if pattern.is_empty() || pattern.len() > MAX_PATTERN_BYTES => {
+            Err(io.error("topicPattern", format!("must have 1 to {MAX_PATTERN_BYTES} bytes")))
+        }
+        (None, Some(pattern)) => match whole_name_regex(pattern) {
+            Ok(_) => Ok(Topics::Pattern(pattern.into())),
+            Err(cause) => Err(io.error("topicPattern", format!("is not a regular expression ({cause}); correct it"))),
+        },
+    }
+}
+
+fn input_format(io: &Object<'_>) -> Result<()> {
+    let missing = || io.error("inputFormat", r#"is missing; set it to {"type": "json"}"#);
+    let format = io.object("inputFormat")?.ok_or_else(missing)?;
+    format.choice("type", &[("json", ())])?.ok_or_else(|| format.error("type", "is missing; set it to \"json\""))?;
+
+    let flatten = format.object_or_empty("flattenSpec")?;
+    flatten.refuse("fields", "name top-level fields as dimensions instead")?;
+    if flatten.boolean("useFieldDiscovery")? == Some(false) {
+        return Err(flatten.error("useFieldDiscovery", "false is not supported; remove the flattenSpec"));
+    }
+    flatten.finish(&[]);
+
+    let features = format.object_or_empty("featureSpec")?;
+    for feature in features.keys() {
+        if features.boolean(feature)? == Some(true) {
+            return Err(features.error(&shown_key(feature), "is not supported; records must be standard JSON"));
+        }
+    }
+    for key in ["assumeNewlineDelimited", "useJsonNodeReader"] {
+        format.refuse(key, "remove it, and a record with a bad part is kept whole as a reject")?;
+    }
+    format.finish(&["keepNullColumns"]);
+    Ok(())
+}

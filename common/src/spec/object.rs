@@ -1,0 +1,190 @@
+//! Reading one JSON object of a spec: typed fields, errors that name their path, and warnings for unknown keys.
+
+use std::cell::RefCell;
+use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+use crate::decimal;
+use crate::names::quote;
+use crate::time::{Period, TimestampFormat};
+
+const MAX_WARNINGS: usize = 100;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field} {problem}")]
+pub struct SpecError {
+    pub field: String,
+    /// The cause and the remedy.
+    pub problem: String,
+}
+
+pub type Result<T> = std::result::Result<T, SpecError>;
+
+/// Every getter takes `null` as an absent key.
+pub struct Object<'a> {
+    path: String,
+    entries: &'a Map<String, Value>,
+    asked: RefCell<Vec<&'a str>>,
+    warnings: &'a RefCell<Vec<String>>,
+}
+
+impl<'a> Object<'a> {
+    pub fn root(json: &'a Value, warnings: &'a RefCell<Vec<String>>) -> Result<Self> {
+        let problem = r#"must be a JSON object such as {"type": "kafka", "spec": {…}}"#.into();
+        let entries = json.as_object().ok_or(SpecError { field: "the spec".into(), problem })?;
+        Ok(Object { path: String::new(), entries, asked: RefCell::default(), warnings })
+    }
+
+    fn path_of(&self, key: &str) -> String {
+        if self.path.is_empty() { key.to_owned() } else { format!("{}.{key}", self.path) }
+    }
+
+    pub fn error(&self, key: &str, problem: impl Into<String>) -> SpecError {
+        SpecError { field: self.path_of(key), problem: problem.into() }
+    }
+
+    pub fn unsupported_value(&self, key: &str, value: &str, remedy: &str) -> SpecError {
+        self.error(key, format!("{} is not supported; {remedy}", quote(value)))
+    }
+
+    pub fn warn(&self, key: &str, problem: &str) {
+        let mut warnings = self.warnings.borrow_mut();
+        if warnings.len() < MAX_WARNINGS {
+            warnings.push(format!("{} {problem}", self.path_of(key)));
+        }
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        self.entries.keys().map(String::as_str)
+    }
+
+    pub fn get(&self, key: &'a str) -> Option<&'a Value> {
+        self.asked.borrow_mut().push(key);
+        self.entries.get(key).filter(|value| !value.is_null())
+    }
+
+    fn typed<T>(&self, key: &'a str, wanted: &str, read: impl FnOnce(&'a Value) -> Option<T>) -> Result<Option<T>> {
+        let Some(value) = self.get(key) else { return Ok(None) };
+        read(value).map(Some).ok_or_else(|| self.error(key, format!("must be {wanted}, not {}", describe(value))))
+    }
+
+    pub fn string(&self, key: &'a str) -> Result<Option<&'a str>> {
+        self.typed(key, "a string", Value::as_str)
+    }
+
+    pub fn boolean(&self, key: &'a str) -> Result<Option<bool>> {
+        let from_text = |value: &Value| value.as_str()?.trim().to_ascii_lowercase().parse().ok();
+        self.typed(key, "true or false", |value| value.as_bool().or_else(|| from_text(value)))
+    }
+
+    pub fn integer(&self, key: &'a str, range: RangeInclusive<i64>) -> Result<Option<i64>> {
+        let wanted = match (*range.start(), *range.end()) {
+            (least, i64::MAX) => format!("a whole number, {least} or more"),
+            (least, most) => format!("a whole number from {least} to {most}"),
+        };
+        self.typed(key, &wanted, |value| {
+            let text = value.as_number().map(ToString::to_string).or_else(|| Some(value.as_str()?.trim().into()))?;
+            let whole = decimal::scaled(&text, 0).filter(|whole| whole.exact)?;
+            i64::try_from(whole.value).ok().filter(|number| range.contains(number))
+        })
+    }
+
+    pub fn period(&self, key: &'a str) -> Result<Option<Period>> {
+        self.typed(key, "an ISO 8601 period such as PT1H or PT30S", |value| Period::parse(value.as_str()?))
+    }
+
+    /// A period that sets the pace of something.
+    pub fn pace(&self, key: &'a str) -> Result<Option<Duration>> {
+        match self.period(key)?.map(Period::duration) {
+            Some(short) if short < Duration::from_millis(100) => Err(self.error(key, "must be PT0.1S or longer")),
+            pace => Ok(pace),
+        }
+    }
+
+    /// Microseconds since 1970.
+    pub fn time(&self, key: &'a str) -> Result<Option<i64>> {
+        self.typed(key, "an ISO 8601 time such as 2024-03-05T10:00:00Z", |value| match value {
+            Value::Number(millis) => TimestampFormat::Millis.number(&millis.to_string()).ok(),
+            text => TimestampFormat::Iso.text(text.as_str()?).ok(),
+        })
+    }
+
+    /// One of some names, in either case.
+    pub fn choice<T: Copy>(&self, key: &'a str, named: &[(&str, T)]) -> Result<Option<T>> {
+        let Some(given) = self.string(key)? else { return Ok(None) };
+        let found = named.iter().find(|(name, _)| name.eq_ignore_ascii_case(given.trim()));
+        let names = || named.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+        found
+            .map(|(_, value)| Some(*value))
+            .ok_or_else(|| self.unsupported_value(key, given, &format!("use {}", names())))
+    }
+
+    pub fn list(&self, key: &'a str) -> Result<&'a [Value]> {
+        Ok(self.typed(key, "a list", Value::as_array)?.map_or(&[], Vec::as_slice))
+    }
+
+    pub fn child(&self, key: &str, entries: &'a Map<String, Value>) -> Object<'a> {
+        Object { path: self.path_of(key), entries, asked: RefCell::default(), warnings: self.warnings }
+    }
+
+    pub fn object(&self, key: &'a str) -> Result<Option<Object<'a>>> {
+        Ok(self.typed(key, "an object", Value::as_object)?.map(|entries| self.child(key, entries)))
+    }
+
+    pub fn object_or_empty(&self, key: &'a str) -> Result<Object<'a>> {
+        static EMPTY: LazyLock<Map<String, Value>> = LazyLock::new(Map::new);
+        Ok(self.object(key)?.unwrap_or_else(|| self.child(key, &EMPTY)))
+    }
+
+    pub fn required_object(&self, key: &'a str) -> Result<Object<'a>> {
+        self.object(key)?.ok_or_else(|| self.error(key, "is missing; docs/spec.md shows what it holds"))
+    }
+
+    /// Refuses a feature that is not supported, unless its key is absent, false or empty.
+    pub fn refuse(&self, key: &'a str, remedy: &str) -> Result<()> {
+        let named = match self.get(key) {
+            None | Some(Value::Bool(false)) => return Ok(()),
+            Some(Value::String(text)) if text.eq_ignore_ascii_case("false") => return Ok(()),
+            Some(Value::Array(items)) if items.is_empty() => return Ok(()),
+            Some(Value::Object(entries)) if entries.is_empty() => return Ok(()),
+            Some(value) => value.get(0).unwrap_or(value)["type"].as_str(),
+        };
+        let named = named.map(|kind| format!(" (of type {})", quote(kind))).unwrap_or_default();
+        Err(self.error(key, format!("is not supported{named}; {remedy}")))
+    }
+
+    /// Warns of each key that was neither asked for nor is `ignored`.
+    pub fn finish(&self, ignored: &[&str]) {
+        let asked = self.asked.borrow();
+        let known = || asked.iter().chain(ignored).copied();
+        let unknown = self.entries.iter().filter(|(key, value)| !value.is_null() && known().all(|name| name != *key));
+        for (key, _) in unknown.take(MAX_WARNINGS) {
+            let hint = nearest(key, known()).map(|name| format!("; did you mean {name}?")).unwrap_or_default();
+            self.warn(&shown_key(key), &format!("is unknown and has no effect{hint}"));
+        }
+    }
+}
+
+/// The known name that `key` is most likely a misspelling of.
+pub fn nearest<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let key: String = key.chars().take(100).flat_map(char::to_lowercase).collect();
+    let distances = known.map(|name| (strsim::damerau_levenshtein(&key, &name.to_lowercase()), name));
+    distances.min().filter(|(distance, name)| *distance <= name.len() / 2).map(|(_, name)| name)
+}
+
+/// A user's key as part of a path in a message.
+pub fn shown_key(key: &str) -> String {
+    if crate::names::is_plain(key) && key.len() <= 100 { key.to_owned() } else { quote(key) }
+}
+
+fn describe(value: &Value) -> String {
+    match value {
+        Value::String(text) => quote(text),
+        Value::Array(_) => "a list".into(),
+        Value::Object(_) => "an object".into(),
+        scalar => scalar.to_string(),
+    }
+}

@@ -1,0 +1,46 @@
+//! Calls to a supervisor's API, for the commands that are its clients.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use millrace_common::http;
+use reqwest::{Method, RequestBuilder, Url};
+use serde::de::DeserializeOwned;
+
+const TIMEOUT: Duration = Duration::from_secs(300);
+
+pub struct Client {
+    http: reqwest::Client,
+    server: Url,
+}
+
+impl Client {
+    pub fn new(server: &str) -> Result<Client> {
+        Ok(Client { http: http::client()?, server: server.parse()? })
+    }
+
+    /// A request under Druid's supervisor routes. Each part of the path is escaped.
+    pub fn druid(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        self.request(method, &[&["druid", "indexer", "v1", "supervisor"], path].concat())
+    }
+
+    pub fn pipeline(&self, method: Method, id: &str, path: &[&str]) -> RequestBuilder {
+        self.request(method, &[&["v1", "pipelines", id], path].concat())
+    }
+
+    pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
+        let mut url = self.server.clone();
+        url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(path);
+        self.http.request(method, url).timeout(TIMEOUT)
+    }
+
+    pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
+        let unreachable = || format!("no supervisor answers at {}; start one, or set --server", self.server);
+        let response = request.send().await.map_err(http::unavailable).with_context(unreachable)?;
+        http::read_reply(response).await.map_err(|refusal| anyhow!(refusal))
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, id: &str, path: &[&str]) -> Result<T> {
+        self.send(self.pipeline(Method::GET, id, path)).await
+    }
+}

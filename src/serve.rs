@@ -1,0 +1,155 @@
+//! The server processes: a listener, and behind it a supervisor, a worker or both.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use axum::routing::get;
+use axum::serve::ListenerExt;
+use axum::{Json, Router, middleware};
+use millrace_common::http;
+use millrace_common::storage::Storage;
+use millrace_supervisor::Supervisor;
+use millrace_supervisor::store::Store;
+use millrace_worker::Worker;
+use millrace_worker::task::Budget;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use crate::cli;
+
+pub struct Process {
+    listener: TcpListener,
+    pub url: String,
+    http: reqwest::Client,
+    supervisor: Option<Arc<Supervisor>>,
+    worker: Option<Arc<Worker>>,
+}
+
+impl Process {
+    pub async fn listen(address: &str, advertise: Option<String>) -> Result<Process> {
+        let cannot = || format!("cannot listen on {address}; give --listen a free address such as 127.0.0.1:8082");
+        let listener = TcpListener::bind(address).await.with_context(cannot)?;
+        let bound = listener.local_addr()?;
+        if !bound.ip().is_loopback() {
+            warn!("the API has no authentication, and {bound} is open to the network; admit only trusted hosts");
+        }
+        if bound.ip().is_unspecified() && advertise.is_none() {
+            warn!("other hosts cannot reach this process as {bound}; set --advertise");
+        }
+        let url = advertise.unwrap_or_else(|| format!("http://{bound}"));
+        Ok(Process { listener, url, http: http::client()?, supervisor: None, worker: None })
+    }
+
+    pub fn with_supervisor(mut self, metadata: &str, storage: &str, sweep_period: Duration) -> Result<Process> {
+        let (store, storage) = (Store::open(metadata)?, Storage::open(storage).map_err(|error| anyhow!(error))?);
+        let config = millrace_supervisor::Config {
+            store,
+            storage,
+            url: self.url.clone(),
+            sweep_period,
+            http: self.http.clone(),
+        };
+        self.supervisor = Some(Arc::new(Supervisor::new(config)));
+        Ok(self)
+    }
+
+    pub fn with_worker(mut self, supervisors: Vec<String>, data_dir: &Path, limits: cli::Limits) -> Result<Process> {
+        let config = millrace_worker::Config {
+            data_dir: data_dir.to_owned(),
+            supervisors,
+            url: self.url.clone(),
+            capacity: limits.capacity.into(),
+            limits: Budget { memory: limits.memory_limit, disk: limits.disk_limit },
+            http: self.http.clone(),
+        };
+        self.worker =
+            Some(Worker::open(config).with_context(|| format!("cannot use the data dir {}", data_dir.display()))?);
+        Ok(self)
+    }
+
+    /// Serves until `stop`, or until the SQL store turns out to be unusable.
+    pub async fn run(self, stop: CancellationToken) -> Result<()> {
+        let routes = self.routes();
+        let Process { listener, url, supervisor, worker, .. } = self;
+        let (listener, stop) = (listener.tap_io(|connection| drop(connection.set_nodelay(true))), stop.child_token());
+        info!(url, version = env!("CARGO_PKG_VERSION"), "listening");
+        let supervising = async {
+            let Some(supervisor) = supervisor else { return Ok(()) };
+            supervisor.run(stop.clone()).await.inspect_err(|_| stop.cancel())
+        };
+        let working = async {
+            if let Some(worker) = worker {
+                worker.run(stop.clone()).await;
+            }
+        };
+        tokio::select! {
+            served = axum::serve(listener, routes) => Ok(served?),
+            (supervised, ()) = async { tokio::join!(supervising, working) } => Ok(supervised?),
+        }
+    }
+
+    fn routes(&self) -> Router {
+        let (supervisor, worker) = (self.supervisor.clone(), self.worker.clone());
+        let parts = supervisor.iter().map(|part| part.routes()).chain(worker.iter().map(Worker::routes));
+        let routes = parts.fold(Router::new(), Router::merge);
+        let metrics = move || async move {
+            let text = supervisor.iter().map(|part| part.metrics()).chain(worker.iter().map(|part| part.metrics()));
+            text.collect::<String>()
+        };
+        routes
+            .route("/status/health", get(Json(true)))
+            .route("/metrics", get(metrics))
+            .layer(middleware::from_fn(http::errors_as_json))
+    }
+}
+
+/// Cancelled on SIGTERM or SIGINT.
+pub fn stop_signal() -> Result<CancellationToken> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = CancellationToken::new();
+    let stopper = stop.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        info!("stopping");
+        stopper.cancel();
+    });
+    Ok(stop)
+}
+
+/// The metadata and storage URLs that keep everything in one folder.
+pub fn urls_in(folder: &Path) -> Result<(String, String)> {
+    let cannot = || format!("cannot use the data dir {}", folder.display());
+    std::fs::create_dir_all(folder).with_context(cannot)?;
+    let folder = folder.canonicalize().with_context(cannot)?;
+    let lake = reqwest::Url::from_file_path(folder.join("lake")).ok().with_context(cannot)?;
+    Ok((format!("sqlite://{}/metadata.db", folder.to_str().with_context(cannot)?), lake.into()))
+}
+
+pub async fn standalone(options: cli::Standalone) -> Result<()> {
+    let stop = stop_signal()?;
+    let process = Process::listen(&options.listen, options.advertise.url).await?;
+    let (metadata, storage) = urls_in(&options.data_dir)?;
+    let (metadata, storage) = (options.metadata.unwrap_or(metadata), options.storage.unwrap_or(storage));
+    let own_url = vec![process.url.clone()];
+    let process = process.with_worker(own_url, &options.data_dir.join("worker"), options.limits)?;
+    process.with_supervisor(&metadata, &storage, options.upkeep.sweep_period)?.run(stop).await
+}
+
+pub async fn supervisor(options: cli::Supervisor) -> Result<()> {
+    let stop = stop_signal()?;
+    let process = Process::listen(&options.listen, options.advertise.url).await?;
+    process.with_supervisor(&options.metadata, &options.storage, options.upkeep.sweep_period)?.run(stop).await
+}
+
+pub async fn worker(options: cli::Worker) -> Result<()> {
+    let stop = stop_signal()?;
+    let process = Process::listen(&options.listen, options.advertise.url).await?;
+    process.with_worker(options.supervisor, &options.data_dir, options.limits)?.run(stop).await
+}

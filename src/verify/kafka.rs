@@ -1,0 +1,95 @@
+//! Reading Kafka again: every record that it still holds in a published range must be in the files.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use millrace_common::kafka::{Client, Fetched, Message, Record};
+use millrace_common::offsets::{Offsets, Partition, PerPartition};
+use millrace_common::spec::Topics;
+
+use super::ledger::{Log, Source};
+use super::{Findings, Progress, Ranges};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn compare(
+    source: &Source,
+    logs: &PerPartition<Log>,
+    accounted: &PerPartition<Ranges>,
+    findings: &mut Findings,
+) -> Result<()> {
+    let mut settings = source.properties.clone();
+    settings.insert("fetch.queue.backoff.ms".into(), "10".into());
+    let client = Client::new(&settings)?;
+    let (starts, mut ends) = readable(&client, source, logs).context("cannot compare with Kafka")?;
+    client.assign(&starts)?;
+
+    let (mut confirmed, mut missing) = (0, BTreeMap::<Partition, Ranges>::new());
+    let (mut progress, mut heard) = (Progress::new(), Instant::now());
+    while let Some((awaited, _)) = ends.first_key_value() {
+        let batch = client.fetch(10_000);
+        if batch.is_empty() && heard.elapsed() > PATIENCE {
+            bail!("Kafka has stopped delivering {awaited}: {}", client.take_error().unwrap_or_default());
+        } else if batch.is_empty() {
+            std::thread::park_timeout(Duration::from_millis(100));
+            continue;
+        }
+        heard = Instant::now();
+        for run in batch.chunk_by(Message::continues_with) {
+            let Some(partition) = run[0].partition().filter(|partition| ends.contains_key(partition)) else { continue };
+            match run[0].kind() {
+                Fetched::Record | Fetched::End => {}
+                Fetched::Lost { .. } => bail!("{partition} expired or was truncated while it was read; run this again"),
+                Fetched::Failed(cause) => bail!("Kafka does not deliver {partition}: {cause}"),
+            }
+            let (published, in_files) = (&logs[&partition].published, accounted.get(&partition));
+            let records = run.iter().filter(|message| message.kind() == Fetched::Record).map(Record::offset);
+            for offset in records.filter(|offset| published.contains(*offset)) {
+                if in_files.is_some_and(|in_files| in_files.contains(offset)) {
+                    confirmed += 1;
+                } else {
+                    missing.entry(partition.clone()).or_default().insert(offset..offset + 1);
+                }
+            }
+            if run[0].kind() == Fetched::End || run[run.len() - 1].offset() + 1 >= ends[&partition] {
+                ends.remove(&partition);
+                client.unassign(&[partition])?;
+            }
+        }
+        progress.show(|| format!("compared {confirmed} records with Kafka; {} partitions to go", ends.len()));
+    }
+
+    for (partition, offsets) in &missing {
+        let fault = |range: std::ops::Range<i64>| {
+            format!("{partition} [{}, {}) is in Kafka, but in no file", range.start, range.end)
+        };
+        findings.faults.extend(offsets.iter().map(fault));
+    }
+    findings.confirmed_in_kafka = Some(confirmed);
+    findings.gone_from_kafka = Some(accounted.values().map(Ranges::count).sum::<u64>() - confirmed);
+    Ok(())
+}
+
+/// The starts and the ends of what is published and still in Kafka.
+fn readable(client: &Client, source: &Source, logs: &PerPartition<Log>) -> Result<(Offsets, Offsets)> {
+    let (mut starts, mut ends) = (Offsets::default(), Offsets::default());
+    for topic in logs.keys().map(|partition| &*partition.topic).collect::<BTreeSet<_>>() {
+        let survey = client.survey(&Topics::One(topic.to_owned()))?;
+        if let Some(partition) = survey.unanswered() {
+            bail!("{partition} has no leader that answers");
+        }
+        if source.identity.mismatch(&survey.identity, topic).is_some() {
+            continue;
+        }
+        for (partition, log) in logs.iter() {
+            let Some((span, bounds)) = log.published.span().zip(survey.bounds(partition)) else { continue };
+            let (start, end) = (span.start.max(bounds.first), span.end.min(bounds.end));
+            if start < end {
+                starts.insert(partition.clone(), start);
+                ends.insert(partition.clone(), end);
+            }
+        }
+    }
+    Ok((starts, ends))
+}

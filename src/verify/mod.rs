@@ -1,0 +1,124 @@
+//! `millrace verify`: an audit from the outside. It trusts the supervisor only to list the ledger, and reads
+//! the files and Kafka itself.
+
+mod files;
+mod kafka;
+mod ledger;
+mod ranges;
+
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use futures::{StreamExt, stream};
+use ledger::Ledger;
+use millrace_common::offsets::PerPartition;
+use millrace_common::protocol::Counts;
+use millrace_common::storage::Storage;
+use ranges::Ranges;
+use serde::Serialize;
+
+use crate::cli;
+use crate::client::Client;
+use crate::commands::say;
+
+const SEQUENCES_AT_ONCE: usize = 4;
+const MOST_FAULTS_SHOWN: usize = 50;
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Findings {
+    pub sequences: usize,
+    pub files: usize,
+    pub counts: Counts,
+    /// Ranges that a reset skipped.
+    pub gaps: Vec<String>,
+    /// The records that Kafka still holds and the files account for.
+    pub confirmed_in_kafka: Option<u64>,
+    /// The records that the files account for and Kafka no longer has, after retention or compaction.
+    pub gone_from_kafka: Option<u64>,
+    pub faults: Vec<String>,
+}
+
+pub async fn run(options: cli::Verify) -> Result<()> {
+    let findings = audit(&Client::new(&options.server.url)?, &options.id, options.against_kafka).await?;
+    if options.server.json {
+        say(serde_json::to_string_pretty(&findings)?);
+    } else {
+        print(&findings);
+    }
+    match findings.faults.len() {
+        0 => Ok(()),
+        count => bail!("{} is not whole: {count} faults; docs/operations.md says what to do", options.id),
+    }
+}
+
+fn print(findings: &Findings) {
+    let Findings { sequences, files, counts: Counts { records, rows, rejected, dropped, .. }, .. } = findings;
+    say(format_args!(
+        "{sequences} sequences, {files} files, {records} records: {rows} rows, {rejected} rejected, {dropped} dropped"
+    ));
+    findings.gaps.iter().for_each(|gap| say(format_args!("recorded gap: {gap}")));
+    if let Some((confirmed, gone)) = findings.confirmed_in_kafka.zip(findings.gone_from_kafka) {
+        say(format_args!("Kafka still holds {confirmed} of the records, and no longer has {gone}"));
+    }
+    findings.faults.iter().take(MOST_FAULTS_SHOWN).for_each(|fault| say(format_args!("FAULT: {fault}")));
+    match findings.faults.len() {
+        0 => say("verified: every offset is accounted for, and every file is as it was committed"),
+        1..=MOST_FAULTS_SHOWN => {}
+        count => say(format_args!("and {} more, which --json lists", count - MOST_FAULTS_SHOWN)),
+    }
+}
+
+pub async fn audit(client: &Client, id: &str, against_kafka: bool) -> Result<Findings> {
+    let ledger = Ledger::fetch(client, id).await?;
+    let mut findings = Findings { sequences: ledger.published.len(), ..Findings::default() };
+    let logs = ledger.check_tiling(&mut findings);
+
+    let storage = Storage::open(&ledger.source.storage).map_err(|error| anyhow!(error))?;
+    let checks = stream::iter(&ledger.published).map(|sequence| files::check(client, id, &storage, sequence));
+    let mut checks = checks.buffered(SEQUENCES_AT_ONCE).zip(stream::iter(&ledger.published)).enumerate();
+    let (mut accounted, mut progress) = (PerPartition::<Ranges>::default(), Progress::new());
+    while let Some((index, (checked, sequence))) = checks.next().await {
+        let checked = checked?;
+        findings.files += checked.files;
+        findings.counts += sequence.counts;
+        findings.faults.extend(checked.faults);
+        for (partition, offsets) in checked.offsets {
+            if logs.get(&partition).is_some_and(|log| log.since < sequence.id) {
+                accounted.entry(partition).or_default().extend(offsets);
+            }
+        }
+        progress.show(|| format!("checked the files of {} of {} sequences", index + 1, ledger.published.len()));
+    }
+    drop(checks);
+    if !against_kafka {
+        return Ok(findings);
+    }
+    tokio::task::spawn_blocking(move || {
+        kafka::compare(&ledger.source, &logs, &accounted, &mut findings).map(|()| findings)
+    })
+    .await?
+}
+
+/// A line on standard error now and then.
+struct Progress {
+    last: Instant,
+    every: Duration,
+}
+
+impl Progress {
+    fn new() -> Progress {
+        Progress {
+            last: Instant::now(),
+            every: Duration::from_secs(if std::io::stderr().is_terminal() { 1 } else { 5 }),
+        }
+    }
+
+    fn show(&mut self, line: impl FnOnce() -> String) {
+        if self.last.elapsed() >= self.every {
+            self.last = Instant::now();
+            eprintln!("{}", line());
+        }
+    }
+}

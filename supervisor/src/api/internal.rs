@@ -1,0 +1,31 @@
+//! The routes that workers call.
+
+use std::sync::Arc;
+
+use axum::Json;
+use millrace_common::protocol::{CheckpointRequest, Heartbeat, HeartbeatReply, Plan, PublishRequest, Reason};
+
+use super::{Reply, Supervisor};
+use crate::brain::Command;
+
+pub async fn heartbeat(supervisor: Supervisor, Json(heartbeat): Json<Arc<Heartbeat>>) -> Reply<Json<HeartbeatReply>> {
+    supervisor.heartbeat(heartbeat).await.map(Json)
+}
+
+pub async fn checkpoint(
+    supervisor: Supervisor,
+    Json(request): Json<CheckpointRequest>,
+) -> Reply<Json<Option<Arc<Plan>>>> {
+    if request.reason == Reason::Operator {
+        // An operator's end may lie past the last survey. If Kafka does not answer, that one has to do.
+        let _ = supervisor.surveyor(&request.pipeline).await?.fresh().await;
+    }
+    supervisor.command(&request.pipeline.clone(), Command::Checkpoint(request)).await.map(Json)
+}
+
+pub async fn publish(
+    supervisor: Supervisor,
+    Json(request): Json<Box<PublishRequest>>,
+) -> Reply<Json<Option<Arc<Plan>>>> {
+    supervisor.command(&request.pipeline.clone(), Command::Publish(request)).await.map(Json)
+}

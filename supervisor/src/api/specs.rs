@@ -1,0 +1,80 @@
+//! Druid's routes for submitting, listing, suspending and terminating pipelines.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Bytes;
+use axum::extract::{Path, Query};
+use millrace_common::http::parse_body;
+use millrace_common::protocol::{Recipe, Refusal};
+use millrace_common::spec::{Submission, in_both_layouts};
+use serde_json::{Value, json};
+
+use super::{Reply, Supervisor, status};
+use crate::brain::{Command, Pipeline};
+use crate::state::{Definition, Mode};
+
+pub async fn submit(supervisor: Supervisor, body: Bytes) -> Reply {
+    let parsed = Submission::parse(&parse_body(&body)?).map_err(|error| Refusal::Invalid(error.to_string()))?;
+    let Submission { spec, suspended, document, mut warnings } = parsed;
+    let (id, schema) = (spec.id.clone(), &spec.schema);
+    // Before any column is bound, so that a refused spec changes nothing.
+    let wanted = spec.clone();
+    supervisor
+        .inspect(move |brain| brain.pipeline(&wanted.id).map_or(Ok(()), |pipeline| pipeline.admits(&wanted)))
+        .await?;
+
+    let columns = supervisor.store.bind_columns(supervisor.epoch, &schema.data_source, &schema.dimensions).await?;
+    let recipe = Arc::new(Recipe { spec, columns });
+    warnings.extend(recipe.renamed_columns());
+    let definition = Definition { document: Arc::new(document), recipe };
+    let uid = format!("{:012x}", fastrand::u64(..1 << 48));
+    supervisor.command(&id, Command::Submit { uid, definition, suspended }).await?;
+    Ok(Json(json!({"id": id, "warnings": warnings})))
+}
+
+pub async fn list(supervisor: Supervisor, Query(flags): Query<HashMap<String, String>>) -> Reply {
+    let flag = |name| flags.get(name).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
+    let (state, full, system) = (flag("state"), flag("full"), flag("system"));
+    let entry = move |pipeline: &Pipeline| {
+        if !(state || full || system) {
+            return json!(pipeline.state().id);
+        }
+        let mut entry = status::summary(pipeline);
+        if full {
+            entry["spec"] = shown(pipeline);
+        }
+        if system {
+            entry["type"] = "kafka".into();
+            entry["source"] = pipeline.state().spec().io.topics.to_string().into();
+            entry["specString"] = shown(pipeline).to_string().into();
+        }
+        entry
+    };
+    supervisor.inspect(move |brain| Ok(Json(brain.pipelines().map(entry).collect()))).await
+}
+
+pub async fn get(supervisor: Supervisor, Path(id): Path<String>) -> Reply {
+    supervisor.inspect(move |brain| Ok(Json(shown(brain.pipeline(&id)?)))).await
+}
+
+pub async fn suspend(supervisor: Supervisor, Path(id): Path<String>) -> Reply {
+    supervisor.command(&id, Command::SetMode(Mode::Suspended)).await?;
+    get(supervisor, Path(id)).await
+}
+
+pub async fn resume(supervisor: Supervisor, Path(id): Path<String>) -> Reply {
+    supervisor.command(&id, Command::SetMode(Mode::Running)).await?;
+    get(supervisor, Path(id)).await
+}
+
+pub async fn terminate(supervisor: Supervisor, Path(id): Path<String>) -> Reply {
+    supervisor.command(&id, Command::SetMode(Mode::Terminated)).await?;
+    Ok(Json(json!({"id": id})))
+}
+
+fn shown(pipeline: &Pipeline) -> Value {
+    let state = pipeline.state();
+    in_both_layouts(&state.definition().document, state.mode == Mode::Suspended)
+}

@@ -1,0 +1,115 @@
+//! The fate of one offset, from the ledger and the files that it names.
+
+use arrow_array::cast::AsArray;
+use axum::Json;
+use axum::extract::{Path, Query};
+use millrace_common::offsets::Partition;
+use millrace_common::protocol::{Content, DataFile, Refusal};
+use millrace_common::reader::{FileReader, position_columns, positions};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::rejects::unreadable;
+use super::{Reply, Supervisor, ledger};
+use crate::state::MoveKind;
+use crate::store::{SequenceEntry, SequenceState};
+
+#[derive(Deserialize)]
+pub struct Position {
+    topic: String,
+    partition: i32,
+    offset: i64,
+}
+
+pub async fn trace(supervisor: Supervisor, Path(id): Path<String>, Query(position): Query<Position>) -> Reply {
+    let (partition, offset) = (Partition::new(position.topic.as_str(), position.partition), position.offset);
+    let (pipeline, wanted) = (id.clone(), partition.clone());
+    let committed =
+        supervisor.inspect(move |brain| Ok(brain.even_terminated(&pipeline)?.state().committed.get(&wanted).copied()));
+    let Some(committed) = committed.await? else {
+        return Err(Refusal::NotFound(format!("[{id}] has no partition {partition}; its offsets route lists them")));
+    };
+    if offset < 0 {
+        return Err(Refusal::Invalid("offset must be 0 or more".into()));
+    }
+    if offset >= committed {
+        return Ok(Json(json!({"fate": "pending", "committed": committed})));
+    }
+
+    // Entries before the current log's first belong to other records with the same offsets.
+    let mut moves = supervisor.store.moves_of(&id, &partition).await?;
+    let first = moves.iter().position(|entry| matches!(entry.moved.kind, MoveKind::Start | MoveKind::NewLog));
+    moves.truncate(first.map_or(moves.len(), |first| first + 1));
+    let since = moves.last().map_or(0, |first| first.revision);
+    if let Some(sequence) = covering_sequence(&supervisor, &id, &partition, offset, since).await? {
+        let mut fate = fate_in(&supervisor, &id, &sequence, &position).await?;
+        fate["sequence"] = ledger::sequence(&sequence);
+        return Ok(Json(fate));
+    }
+    let skipped = moves.iter().find(|entry| {
+        entry.moved.kind == MoveKind::Gap && entry.moved.from <= Some(offset) && Some(offset) < entry.moved.to
+    });
+    let entry = skipped.or(moves.last());
+    let cause = entry.map(|entry| &entry.moved.cause);
+    Ok(Json(json!({"fate": "gap", "cause": cause, "move": entry.map(ledger::moved)})))
+}
+
+/// The newest published sequence after revision `since` whose range holds the offset.
+async fn covering_sequence(
+    supervisor: &Supervisor,
+    id: &str,
+    partition: &Partition,
+    offset: i64,
+    since: u64,
+) -> Reply<Option<SequenceEntry>> {
+    let covers = |entry: &SequenceEntry| {
+        let range = entry.start.get(partition).zip(entry.end.get(partition));
+        entry.state == SequenceState::Published && range.is_some_and(|(start, end)| (*start..*end).contains(&offset))
+    };
+    let mut before = u64::MAX;
+    while before > since {
+        let page = supervisor.store.sequences_before(id, before, 500).await?;
+        before = page.last().map_or(0, |oldest| oldest.revision);
+        if let Some(found) = page.into_iter().find(|entry| entry.revision > since && covers(entry)) {
+            return Ok(Some(found));
+        }
+    }
+    Ok(None)
+}
+
+async fn fate_in(supervisor: &Supervisor, id: &str, sequence: &SequenceEntry, position: &Position) -> Reply<Value> {
+    let mut files = supervisor.store.files_of(id, sequence.revision).await?;
+    // Rejects before segments: a record that lost a cell is in both, and its cause belongs in the answer.
+    files.sort_by_key(|file| std::cmp::Reverse(file.content));
+    let mut answer = json!({"fate": "hole", "cause": "Kafka had no committed record at this offset"});
+    for file in &files {
+        let Some(cause) = find(supervisor, file, position).await? else { continue };
+        let (uri, earlier) = (supervisor.storage.uri(&file.path), &answer);
+        match file.content {
+            Content::Drops => return Ok(json!({"fate": "dropped", "file": uri, "cause": cause})),
+            Content::Rejects => answer = json!({"fate": "rejected", "file": uri, "cause": cause}),
+            Content::Rows(_) if earlier["fate"] == "rejected" => {
+                return Ok(json!({"fate": "stored", "file": uri, "cause": earlier["cause"]}));
+            }
+            Content::Rows(_) => return Ok(json!({"fate": "stored", "file": uri})),
+        }
+    }
+    Ok(answer)
+}
+
+/// If a file has the position: the cause that it gives, which for a segment is empty.
+async fn find(supervisor: &Supervisor, file: &DataFile, wanted: &Position) -> Reply<Option<String>> {
+    let reader = FileReader::open(&supervisor.storage, &file.path, file.bytes).await.map_err(unreadable)?;
+    let mut columns = position_columns(file).to_vec();
+    columns.extend((!matches!(file.content, Content::Rows(_))).then_some("error"));
+    for row_group in 0..reader.row_groups().len() {
+        for batch in reader.read(row_group, &columns).await.map_err(unreadable)? {
+            let mut rows = positions(&batch).into_iter().flatten();
+            if let Some(row) = rows.position(|at| at == (wanted.topic.as_str(), wanted.partition, wanted.offset)) {
+                let causes = batch.column_by_name("error").and_then(|column| column.as_string_opt::<i32>());
+                return Ok(Some(causes.map_or("", |causes| causes.value(row)).to_owned()));
+            }
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,177 @@
+//! What keeps a pipeline from committing, in words that name the service at fault or the remedy.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use millrace_common::protocol::{Report, Service, TaskStatus};
+use millrace_common::spec::Topics;
+use millrace_common::time::Moment;
+
+use super::{Effect, Pipeline, Step};
+use crate::state::Mode;
+
+const CHECK_EVERY: Duration = Duration::from_millis(500);
+/// Trouble that passes sooner than this is not worth an alarm.
+const GRACE: Duration = Duration::from_secs(5);
+const STALLED_AFTER: Duration = Duration::from_secs(20);
+const REMEMBERED: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    /// Only a reset ends it.
+    Halt,
+    Kafka,
+    Workers,
+    Task(Service),
+    Stall,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub fault: Fault,
+    pub since: Moment,
+    pub message: String,
+    /// Whether it has outlasted its grace.
+    serious: bool,
+}
+
+type Key = (Fault, Option<u32>);
+
+#[derive(Default)]
+pub(super) struct Health {
+    checked: Moment,
+    current: BTreeMap<Key, Problem>,
+    past: VecDeque<Problem>,
+    /// Each group's oldest sequence and its leader's position at the last check.
+    progress: BTreeMap<u32, (Option<u64>, i64)>,
+}
+
+impl Pipeline {
+    /// What is wrong now. The pipeline is healthy if nothing is.
+    pub fn problems(&self) -> impl Iterator<Item = &Problem> {
+        self.health.current.values().filter(|problem| problem.serious)
+    }
+
+    /// The last few problems that have ended, oldest first.
+    pub fn past_problems(&self) -> impl Iterator<Item = &Problem> {
+        self.health.past.iter()
+    }
+
+    /// Why the pipeline cannot commit, even if that has only just begun.
+    pub fn first_trouble(&self) -> Option<&Problem> {
+        self.health.current.values().find(|problem| problem.serious || problem.fault != Fault::Stall)
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.replaced_log().is_some() || self.problems().any(|problem| problem.fault == Fault::Halt)
+    }
+
+    /// What deserves a look, though it keeps nothing from committing.
+    pub fn warnings(&self, workers: &super::Workers) -> Vec<String> {
+        let short = self.state.groups.iter().filter_map(|(number, group)| {
+            let live = group.staff.tasks.iter().filter(|task| workers.of(task).is_some()).count();
+            let wanted = self.replicas_wanted(*number);
+            let remedy = "start another worker or raise a --capacity";
+            (live < wanted)
+                .then(|| format!("group {number} is under-replicated, with {live} of {wanted} replicas; {remedy}"))
+        });
+        short.chain(self.state.definition().recipe.renamed_columns()).collect()
+    }
+
+    pub(super) fn check_health(&mut self, step: &mut Step<'_>) {
+        if step.now < self.health.checked + CHECK_EVERY {
+            return;
+        }
+        let mut found: Vec<(Key, String)> = self.source_problem().into_iter().collect();
+        let mut progress = BTreeMap::new();
+        for (&number, group) in self.state.groups.iter().filter(|(_, group)| !group.sequences.is_empty()) {
+            let leader = group.staff.leader.as_ref().and_then(|leader| self.report(number, leader));
+            let position = leader.map_or(0, |report| report.position.values().fold(0, |sum, at| at.wrapping_add(sum)));
+            let mark = (group.sequences.first().map(|oldest| oldest.number), position);
+            let moved = self.health.progress.get(&number) != Some(&mark);
+            progress.insert(number, mark);
+            let problem = self.group_problem(number, leader, moved, step);
+            found.extend(problem.map(|(fault, message)| ((fault, Some(number)), message)));
+        }
+
+        let mut before = std::mem::take(&mut self.health.current);
+        for (key @ (fault, _), message) in found {
+            let (since, known) = before.remove(&key).map_or((step.now, false), |was| (was.since, was.serious));
+            let grace = match fault {
+                Fault::Halt => Duration::ZERO,
+                Fault::Stall => STALLED_AFTER,
+                _ => GRACE,
+            };
+            let serious = step.now >= since + grace;
+            if serious && !known {
+                step.effects.push(Effect::Alarm { pipeline: self.state.id.clone(), message: message.clone() });
+            }
+            self.health.current.insert(key, Problem { fault, since, message, serious });
+        }
+        let past = &mut self.health.past;
+        past.extend(before.into_values().filter(|problem| problem.serious));
+        past.drain(..past.len().saturating_sub(REMEMBERED));
+        (self.health.checked, self.health.progress) = (step.now, progress);
+    }
+
+    fn source_problem(&self) -> Option<(Key, String)> {
+        if self.state.mode != Mode::Running {
+            return None;
+        }
+        if let Some(cause) = self.replaced_log() {
+            return Some(((Fault::Halt, None), format!("{cause}; reset the pipeline to read the new one")));
+        }
+        let io = &self.state.spec().io;
+        let servers = io.properties.get("bootstrap.servers").map_or("", String::as_str);
+        let message = match (&self.survey_error, self.survey()) {
+            (Some(error), _) => format!("Kafka at {servers} cannot be read: {error}"),
+            (None, Some((_, survey))) if survey.partitions.is_empty() => match &io.topics {
+                Topics::One(topic) => format!("Kafka at {servers} has no topic {topic}; create it or correct the spec"),
+                Topics::Pattern(_) => format!("no topic of Kafka at {servers} matches topicPattern; create one"),
+            },
+            (None, survey) => {
+                format!("Kafka has no leader that answers for {}; start its broker", survey?.1.unanswered()?)
+            }
+        };
+        Some(((Fault::Kafka, None), message))
+    }
+
+    fn group_problem(
+        &self,
+        number: u32,
+        leader: Option<&Report>,
+        moved: bool,
+        step: &Step<'_>,
+    ) -> Option<(Fault, String)> {
+        let group = self.group(number);
+        if group.staff.tasks.iter().all(|task| step.workers.of(task).is_none()) {
+            let message = format!("group {number} has no live worker; start a worker or raise a --capacity");
+            return Some((Fault::Workers, message));
+        }
+        if let Some((_, cause)) = self.lost_offsets(number, step).first() {
+            let remedy = "accept the loss with resetOffsets, or set resetOffsetAutomatically";
+            return Some((Fault::Halt, format!("{cause}; {remedy}")));
+        }
+        let Some(report) = leader else {
+            let message = format!(
+                "the leader of group {number} has not started; check that its worker's --advertise URL can be reached"
+            );
+            return Some((Fault::Stall, message));
+        };
+        let task = &report.task;
+        if let Some((service, trouble)) = report.troubles.first_key_value() {
+            return Some((Fault::Task(*service), format!("task {task}: {trouble}")));
+        }
+        let behind = self.survey().is_some_and(|(_, survey)| !report.position.reaches(&survey.ends()));
+        let uploading = report.complete.is_some();
+        if moved || uploading || (!behind && group.sealed().is_empty()) {
+            return None;
+        }
+        let why = match (report.status, &report.kafka_error) {
+            (TaskStatus::Paused, _) => "it is paused; resume it".to_owned(),
+            (_, Some(error)) => format!("Kafka: {error}"),
+            (_, None) => "see whether its worker can reach Kafka".to_owned(),
+        };
+        Some((Fault::Stall, format!("task {task} has records to read and makes no progress: {why}")))
+    }
+}

@@ -1,0 +1,198 @@
+//! Everything that the active supervisor decides, with no I/O and no clock: events and the time in, effects out.
+//!
+//! The driver performs each effect and feeds its outcome back as an event. Any effect but a write may be lost,
+//! since each tick compares what is with what should be.
+
+mod commands;
+mod health;
+mod moves;
+mod pipeline;
+mod plans;
+mod round;
+mod staffing;
+mod workers;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use commands::Command;
+pub use health::{Fault, Problem};
+use millrace_common::kafka::Survey;
+use millrace_common::offsets::Offsets;
+use millrace_common::protocol::{Fence, Heartbeat, HeartbeatReply, Plan, PlanVersion, Refusal, TaskId};
+use millrace_common::spec::Io;
+use millrace_common::time::Moment;
+pub use pipeline::Pipeline;
+pub use workers::{Presence, Worker, Workers};
+
+use crate::state::{Mode, PipelineState, Write};
+
+/// Pairs a command with its answer.
+pub type Ticket = u64;
+
+/// The current plan for a task's command, and nothing for an operator's.
+pub type Answer = Result<Option<Arc<Plan>>, Refusal>;
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Tick,
+    Heartbeat(Arc<Heartbeat>),
+    Pipeline(String, PipelineEvent),
+}
+
+#[derive(Clone, Debug)]
+pub enum PipelineEvent {
+    Command(Ticket, Command),
+    /// After an error the write may or may not have been applied.
+    Written(Result<(), String>),
+    Loaded(Result<Option<Box<PipelineState>>, String>),
+    Surveyed {
+        spec_version: u64,
+        started: Moment,
+        result: Result<Arc<Survey>, String>,
+    },
+    /// A task's answer to a pause: `None` if it refused or could not be reached.
+    Paused {
+        group: u32,
+        sequence: u64,
+        task: TaskId,
+        at: Option<Offsets>,
+    },
+    Delivered {
+        group: u32,
+        task: TaskId,
+        version: PlanVersion,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Effect {
+    Answer(Ticket, Answer),
+    Write(Write),
+    /// Reads a pipeline once no earlier write can be applied any more.
+    Load(String),
+    /// Surveys Kafka now and from now on, or with `None` no longer.
+    Survey {
+        pipeline: String,
+        under: Option<(u64, Io)>,
+    },
+    Call {
+        pipeline: String,
+        group: u32,
+        task: TaskId,
+        worker_url: String,
+        call: Call,
+    },
+    /// A problem has become serious.
+    Alarm {
+        pipeline: String,
+        message: String,
+    },
+}
+
+/// A call to a task.
+#[derive(Clone, Debug)]
+pub enum Call {
+    /// Starts the task if it is not running.
+    Assign(Arc<Plan>),
+    Pause(Fence),
+    SetEnd(Arc<Plan>),
+    Resume(Fence),
+}
+
+pub struct Brain {
+    epoch: u64,
+    storage: String,
+    workers: Workers,
+    pipelines: BTreeMap<String, Pipeline>,
+}
+
+/// What a pipeline has at hand during one step.
+struct Step<'a> {
+    now: Moment,
+    epoch: u64,
+    storage: &'a str,
+    workers: &'a mut Workers,
+    effects: &'a mut Vec<Effect>,
+}
+
+impl Brain {
+    /// Takes over what the store holds. Running tasks are adopted as their workers report.
+    pub fn new(epoch: u64, storage: String, stored: Vec<PipelineState>, now: Moment) -> (Brain, Vec<Effect>) {
+        let (mut workers, mut effects) = (Workers::new(now), Vec::new());
+        let step = &mut Step { now, epoch, storage: &storage, workers: &mut workers, effects: &mut effects };
+        let pipelines = stored.into_iter().map(|state| (state.id.clone(), Pipeline::new(state, step))).collect();
+        (Brain { epoch, storage, workers, pipelines }, effects)
+    }
+
+    pub fn step(&mut self, event: Event, now: Moment) -> Vec<Effect> {
+        let mut effects = Vec::new();
+        self.workers.pass_time(now);
+        let Brain { epoch, storage, workers, pipelines } = self;
+        let step = &mut Step { now, epoch: *epoch, storage, workers, effects: &mut effects };
+        match event {
+            Event::Tick => pipelines.values_mut().for_each(|pipeline| pipeline.tick(step)),
+            Event::Heartbeat(heartbeat) => {
+                let reports: BTreeMap<_, _> = heartbeat.tasks.iter().map(|report| (&report.task, report)).collect();
+                for (task, seat) in &step.workers.heard(&heartbeat).tasks {
+                    if let Some(pipeline) = pipelines.get_mut(&seat.pipeline) {
+                        pipeline.reported(seat.group, task, reports.get(task).copied(), now);
+                    }
+                }
+            }
+            Event::Pipeline(id, event) => {
+                if let PipelineEvent::Command(_, Command::Submit { uid, definition, .. }) = &event {
+                    let unstored = || PipelineState::new(id.clone(), uid.clone(), definition.clone());
+                    pipelines.entry(id.clone()).or_insert_with(|| Pipeline::new(unstored(), step));
+                }
+                match (pipelines.get_mut(&id), event) {
+                    (Some(pipeline), event) => pipeline.step(event, step),
+                    (None, PipelineEvent::Command(ticket, _)) => step.answer(ticket, Err(unknown_pipeline(&id))),
+                    (None, _) => {}
+                }
+            }
+        }
+        effects
+    }
+
+    pub fn answer_heartbeat(&self, heartbeat: &Heartbeat) -> HeartbeatReply {
+        let seats = self.workers.get(&heartbeat.id).map(|worker| &worker.tasks);
+        let held = heartbeat.tasks.iter().map(|report| &report.task).chain(&heartbeat.dormant);
+        // A task is stored before it is announced and its id is never used again, so an unknown one has ended.
+        let retired = held.filter(|task| seats.is_none_or(|seats| !seats.contains_key(*task))).cloned().collect();
+        let in_doubt = seats.into_iter().flatten().any(|(task, seat)| {
+            self.pipelines.get(&seat.pipeline).is_some_and(|pipeline| pipeline.could_relieve(seat.group, task))
+        });
+        HeartbeatReply { epoch: self.epoch, retired, try_storage: in_doubt.then(|| self.storage.clone()) }
+    }
+
+    pub fn workers(&self) -> &Workers {
+        &self.workers
+    }
+
+    /// The pipelines that are not terminated.
+    pub fn pipelines(&self) -> impl Iterator<Item = &Pipeline> {
+        self.pipelines.values().filter(|pipeline| pipeline.state().mode != Mode::Terminated)
+    }
+
+    pub fn pipeline(&self, id: &str) -> Result<&Pipeline, Refusal> {
+        let found = self.even_terminated(id)?;
+        if found.state().mode == Mode::Terminated { Err(unknown_pipeline(id)) } else { Ok(found) }
+    }
+
+    /// For the ledger's routes, which outlive a pipeline.
+    pub fn even_terminated(&self, id: &str) -> Result<&Pipeline, Refusal> {
+        self.pipelines.get(id).filter(|pipeline| pipeline.state().revision > 0).ok_or_else(|| unknown_pipeline(id))
+    }
+}
+
+impl Step<'_> {
+    fn answer(&mut self, ticket: Ticket, answer: Answer) {
+        self.effects.push(Effect::Answer(ticket, answer));
+    }
+}
+
+/// In Druid's words, which scripts match.
+fn unknown_pipeline(id: &str) -> Refusal {
+    Refusal::NotFound(format!("[{id}] does not exist"))
+}

@@ -1,0 +1,340 @@
+//! One pipeline: its stored state, what is observed of it, and the next change that closes the difference.
+//!
+//! At most one write is in flight, so each change is decided on exactly the state that it is applied to.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_common::kafka::Survey;
+use millrace_common::offsets::{Offsets, Partition};
+use millrace_common::protocol::{MAX_SEALED, Plan, Reason, Refusal, Sequence, TaskId};
+use millrace_common::spec::Topics;
+use millrace_common::time::Moment;
+
+use super::health::Health;
+use super::plans::Contact;
+use super::round::Round;
+use super::{Command, Effect, PipelineEvent, Step, Ticket};
+use crate::state::{Change, Group, Mode, PipelineState, Write};
+
+const LOAD_RETRY: Duration = Duration::from_millis(500);
+const MAX_QUEUED_COMMANDS: usize = 50_000;
+
+pub struct Pipeline {
+    pub(super) state: PipelineState,
+    link: Link,
+    queue: VecDeque<(Ticket, Command)>,
+    pub(super) survey: Option<(Moment, Arc<Survey>)>,
+    pub(super) survey_error: Option<String>,
+    /// The partitions that each group should read.
+    pub(super) shares: BTreeMap<u32, Vec<Partition>>,
+    /// The oldest pending flush, then all later ones merged, so that new flushes cannot starve an old one.
+    pub(super) flushes: Vec<Offsets>,
+    pub(super) groups: BTreeMap<u32, Observed>,
+    pub(super) plan_serial: u64,
+    pub(super) health: Health,
+}
+
+/// How memory stands to the store.
+enum Link {
+    Current,
+    Writing {
+        change: Change,
+        ticket: Option<Ticket>,
+    },
+    /// A write failed. Its outcome is looked up, never guessed.
+    Loading {
+        retry_at: Option<Moment>,
+    },
+}
+
+/// What is known of a group beyond the store. A new supervisor learns it again.
+#[derive(Default)]
+pub(super) struct Observed {
+    pub plan: Option<Arc<Plan>>,
+    pub round: Option<Round>,
+    pub contacts: BTreeMap<TaskId, Contact>,
+    pub term_since: Moment,
+    /// Since when the leader cannot write to a store that a follower's worker can write to.
+    pub storage_doubt_since: Option<Moment>,
+    pub no_round_before: Moment,
+}
+
+impl Pipeline {
+    pub(super) fn new(state: PipelineState, step: &mut Step<'_>) -> Pipeline {
+        let mut pipeline = Pipeline {
+            state,
+            link: Link::Current,
+            queue: VecDeque::new(),
+            survey: None,
+            survey_error: None,
+            shares: BTreeMap::new(),
+            flushes: Vec::new(),
+            groups: BTreeMap::new(),
+            plan_serial: 0,
+            health: Health::default(),
+        };
+        pipeline.restart_survey(step);
+        pipeline.adopt_everything(step);
+        pipeline
+    }
+
+    pub fn state(&self) -> &PipelineState {
+        &self.state
+    }
+
+    pub fn survey(&self) -> Option<(Moment, &Survey)> {
+        self.survey.as_ref().map(|(started, survey)| (*started, &**survey))
+    }
+
+    /// The committed offsets of the topics that the spec names.
+    pub fn committed(&self) -> Offsets {
+        let named = self.state.spec().io.topics.matcher();
+        let ours = self.state.committed.iter().filter(|(partition, _)| named(&partition.topic));
+        ours.map(|(partition, offset)| (partition.clone(), *offset)).collect()
+    }
+
+    pub fn has_committed(&self, target: &Offsets) -> bool {
+        target.iter().all(|(partition, end)| self.state.committed.get(partition).is_some_and(|done| done >= end))
+    }
+
+    pub(super) fn tick(&mut self, step: &mut Step<'_>) {
+        if let Link::Loading { retry_at } = &mut self.link
+            && retry_at.take_if(|at| *at <= step.now).is_some()
+        {
+            step.effects.push(Effect::Load(self.state.id.clone()));
+        }
+        self.watch_storage_doubts(step);
+        self.check_health(step);
+        self.advance(step);
+    }
+
+    pub(super) fn step(&mut self, event: PipelineEvent, step: &mut Step<'_>) {
+        match event {
+            PipelineEvent::Command(ticket, command) => self.on_command(ticket, command, step),
+            PipelineEvent::Written(result) => self.on_written(result, step),
+            PipelineEvent::Loaded(result) => self.on_loaded(result, step),
+            PipelineEvent::Surveyed { spec_version, .. } if spec_version != self.state.spec_version => {}
+            PipelineEvent::Surveyed { started, result: Ok(survey), .. } => self.on_surveyed(started, survey, step),
+            PipelineEvent::Surveyed { result: Err(error), .. } => self.survey_error = Some(error),
+            PipelineEvent::Paused { group, sequence, task, at } => {
+                let round = self.groups.get_mut(&group).and_then(|observed| observed.round.as_mut());
+                if let Some(round) = round.filter(|round| round.sequence == sequence) {
+                    round.on_paused(task, at.as_ref());
+                }
+            }
+            PipelineEvent::Delivered { group, task, version } => return self.delivered(group, &task, version),
+        }
+        self.advance(step);
+    }
+
+    fn on_command(&mut self, ticket: Ticket, command: Command, step: &mut Step<'_>) {
+        match command {
+            // These two store nothing, so they wait for no write.
+            Command::Checkpoint(request) if request.reason != Reason::Operator => {
+                let answer = self.ask_for_round(&request, step);
+                step.answer(ticket, answer);
+            }
+            Command::Flush(target) => {
+                match self.flushes.get_mut(1) {
+                    Some(merged) => merged.extend(target.iter().map(|(partition, end)| (partition.clone(), *end))),
+                    None => self.flushes.push(target),
+                }
+                self.refresh_plans(step);
+                step.answer(ticket, Ok(None));
+            }
+            _ if self.queue.len() >= MAX_QUEUED_COMMANDS => {
+                step.answer(ticket, Err(Refusal::Unavailable("too many calls wait for the SQL store; retry".into())));
+            }
+            command => self.queue.push_back((ticket, command)),
+        }
+    }
+
+    fn on_written(&mut self, result: Result<(), String>, step: &mut Step<'_>) {
+        let Link::Writing { change, ticket } = std::mem::replace(&mut self.link, Link::Current) else {
+            unreachable!("a write has one outcome");
+        };
+        if let Err(error) = result {
+            self.link = Link::Loading { retry_at: None };
+            step.effects.push(Effect::Load(self.state.id.clone()));
+            self.call_off_rounds(step);
+            let refusal = Refusal::Unavailable(format!("{error}; the change may or may not be stored, so retry"));
+            return ticket.into_iter().for_each(|ticket| step.answer(ticket, Err(refusal.clone())));
+        }
+        let (group, sealed, restaffed) = match &change {
+            Change::Cut { group, seal, .. } => (Some(*group), seal.is_some(), false),
+            Change::Publish { group, .. } => (Some(*group), false, false),
+            Change::Staff { group, .. } => (Some(*group), false, true),
+            Change::Define { .. } | Change::SetMode(_) | Change::Move { .. } => (None, false, true),
+        };
+        let respecified = matches!(change, Change::Define { .. } | Change::SetMode(_));
+        self.state.apply(change);
+        if respecified {
+            self.restart_survey(step);
+        }
+        match group {
+            Some(group) if !restaffed && self.flushes.is_empty() => self.refresh_plan(group, step),
+            Some(_) if !restaffed => self.refresh_plans(step),
+            _ => self.adopt_everything(step),
+        }
+        if let Some(group) = group.filter(|_| sealed) {
+            self.announce_end(group, step);
+        }
+        if let Some(ticket) = ticket {
+            step.answer(ticket, Ok(group.and_then(|group| self.plan(group))));
+        }
+    }
+
+    fn on_loaded(&mut self, result: Result<Option<Box<PipelineState>>, String>, step: &mut Step<'_>) {
+        match result {
+            Ok(stored) => {
+                self.link = Link::Current;
+                if let Some(stored) = stored {
+                    let before = std::mem::replace(&mut self.state, *stored);
+                    if (before.spec_version, before.mode) != (self.state.spec_version, self.state.mode) {
+                        self.restart_survey(step);
+                    }
+                }
+                self.adopt_everything(step);
+            }
+            Err(error) => {
+                self.link = Link::Loading { retry_at: Some(step.now + LOAD_RETRY) };
+                for (ticket, _) in self.queue.drain(..) {
+                    step.answer(ticket, Err(Refusal::Unavailable(error.clone())));
+                }
+            }
+        }
+    }
+
+    fn on_surveyed(&mut self, started: Moment, survey: Arc<Survey>, step: &mut Step<'_>) {
+        // A flush cannot wait for offsets that the log no longer has.
+        for target in &mut self.flushes {
+            target.retain(|partition, end| {
+                *end = survey.bounds(partition).map_or(*end, |bounds| bounds.end.min(*end));
+                survey.partitions.contains_key(partition)
+            });
+        }
+        (self.survey, self.survey_error) = (Some((started, survey)), None);
+        self.divide_partitions();
+        self.refresh_plans(step);
+    }
+
+    fn restart_survey(&mut self, step: &mut Step<'_>) {
+        (self.survey, self.survey_error) = (None, None);
+        let under = (self.state.spec_version, self.state.spec().io.clone());
+        let under = (self.state.mode != Mode::Terminated).then_some(under);
+        step.effects.push(Effect::Survey { pipeline: self.state.id.clone(), under });
+    }
+
+    /// Derives again all that follows from the stored state.
+    fn adopt_everything(&mut self, step: &mut Step<'_>) {
+        let PipelineState { id, groups, .. } = &self.state;
+        step.workers.release(id, |group, task| groups.get(&group).is_some_and(|group| group.staff.has(task)));
+        for (number, group) in groups {
+            step.workers.reserve(id, *number, &group.staff);
+        }
+        self.divide_partitions();
+        self.refresh_plans(step);
+    }
+
+    fn divide_partitions(&mut self) {
+        self.shares.clear();
+        if self.state.mode != Mode::Running {
+            return;
+        }
+        let io = &self.state.spec().io;
+        for partition in self.committed().keys() {
+            let first_group = match (&io.topics, self.survey()) {
+                (Topics::One(_), _) => 0,
+                (Topics::Pattern(_), Some((_, survey))) if !survey.partitions.contains_key(partition) => continue,
+                // By the name alone, so that a new topic moves no other.
+                (Topics::Pattern(_), _) => partition.topic.bytes().fold(0_u32, |sum, byte| sum + u32::from(byte)),
+            };
+            let group = (first_group + partition.number.unsigned_abs()) % io.task_count;
+            self.shares.entry(group).or_default().push(partition.clone());
+        }
+    }
+
+    /// Starts what is due, and the next write if none is in flight.
+    fn advance(&mut self, step: &mut Step<'_>) {
+        while matches!(self.link, Link::Current) {
+            self.start_rounds_for_changes(step);
+            // Ends come first, because replicas stand paused until theirs is stored.
+            if let Some(change) = self.finish_a_round(step) {
+                self.write(change, None, step);
+            } else if let Some((ticket, command)) = self.queue.pop_front() {
+                match self.decide(command, step) {
+                    Ok(change) => self.write(change, Some(ticket), step),
+                    Err(answer) => step.answer(ticket, answer),
+                }
+            } else if let Some(change) = self.upkeep(step) {
+                self.write(change, None, step);
+            } else {
+                break;
+            }
+        }
+        self.deliver_plans(step);
+    }
+
+    fn upkeep(&self, step: &Step<'_>) -> Option<Change> {
+        let open_one = || {
+            let (_, survey) = self.survey()?;
+            let mut unopened = self.shares.iter().filter(|(group, _)| self.group(**group).open().is_none());
+            unopened.find_map(|(&group, share)| {
+                let sound =
+                    |partition: &Partition| self.state.identity.mismatch(&survey.identity, &partition.topic).is_none();
+                let next = share.iter().all(sound).then(|| self.next_sequence(group, None))??;
+                Some(Change::Cut { group, seal: None, next: Some(next) })
+            })
+        };
+        self.discover().or_else(|| self.reset_automatically(step)).or_else(|| self.restaff(step)).or_else(open_one)
+    }
+
+    fn write(&mut self, change: Change, ticket: Option<Ticket>, step: &mut Step<'_>) {
+        let PipelineState { id, uid, revision, .. } = &self.state;
+        if let Change::Staff { group, staff } = &change {
+            step.workers.reserve(id, *group, staff);
+        }
+        let write = Write { pipeline: id.clone(), uid: uid.clone(), revision: *revision, change: change.clone() };
+        step.effects.push(Effect::Write(write));
+        self.link = Link::Writing { change, ticket };
+    }
+
+    pub(super) fn is_loading(&self) -> bool {
+        matches!(self.link, Link::Loading { .. })
+    }
+
+    pub(super) fn group(&self, number: u32) -> &Group {
+        static UNSTORED: std::sync::LazyLock<Group> = std::sync::LazyLock::new(Group::default);
+        self.state.groups.get(&number).unwrap_or(&UNSTORED)
+    }
+
+    /// Whether the open sequence no longer has the spec or the partitions that it should, and can be sealed.
+    pub(super) fn wants_change(&self, number: u32, group: &Group) -> bool {
+        let Some(open) = group.open().filter(|_| group.sealed().len() < MAX_SEALED) else { return false };
+        match self.shares.get(&number) {
+            _ if self.state.mode != Mode::Running || open.spec_version != self.state.spec_version => true,
+            _ if self.survey.is_none() => false,
+            Some(share) => !open.start.keys().eq(share),
+            None => true,
+        }
+    }
+
+    /// The sequence that follows a group's sealed ones and `end`, the end that the open one is about to get.
+    ///
+    /// `None` if the group should read nothing, or must wait until another has published a partition that moves.
+    pub(super) fn next_sequence(&self, number: u32, end: Option<&Offsets>) -> Option<Sequence> {
+        let group = self.group(number);
+        let ends = || end.into_iter().chain(group.sealed().iter().rev().filter_map(|sealed| sealed.end.as_ref()));
+        let start_of = |partition: &Partition| {
+            let start = ends().find_map(|end| end.get(partition)).or_else(|| {
+                let mut others = self.state.groups.iter().filter(|(other, _)| **other != number);
+                self.state.committed.get(partition).filter(|_| others.all(|(_, other)| !other.reads(partition)))
+            });
+            Some((partition.clone(), *start?))
+        };
+        let start = self.shares.get(&number)?.iter().map(start_of).collect::<Option<Offsets>>()?;
+        Some(Sequence { number: group.last_sequence + 1, spec_version: self.state.spec_version, start, end: None })
+    }
+}

@@ -1,0 +1,176 @@
+//! Keeping each task's plan current, and remembering what each task has said.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_common::offsets::Offsets;
+use millrace_common::protocol::{Plan, PlanVersion, Report, Source};
+use millrace_common::time::Moment;
+
+use super::pipeline::Observed;
+use super::{Call, Effect, Pipeline, Step};
+use crate::state::{Group, Replica};
+
+const RESEND_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Contact {
+    has: PlanVersion,
+    started: bool,
+    sent: (PlanVersion, Moment),
+    pub report: Option<Report>,
+    /// Since when its reports have named the same complete sequence.
+    pub complete_since: Moment,
+    /// Since when its reports have named the same lost offsets.
+    pub lost_since: Moment,
+}
+
+impl Pipeline {
+    pub fn plan(&self, group: u32) -> Option<Arc<Plan>> {
+        self.groups.get(&group)?.plan.clone()
+    }
+
+    pub fn report(&self, group: u32, task: &str) -> Option<&Report> {
+        self.contact(group, task)?.report.as_ref()
+    }
+
+    /// Whether a task is known to have a plan of this version or a later one.
+    pub fn has_plan(&self, group: u32, task: &str, version: PlanVersion) -> bool {
+        self.contact(group, task).is_some_and(|contact| contact.has >= version)
+    }
+
+    pub fn has_started(&self, group: u32, task: &str) -> bool {
+        self.contact(group, task).is_some_and(|contact| contact.started)
+    }
+
+    pub(super) fn contact(&self, group: u32, task: &str) -> Option<&Contact> {
+        self.groups.get(&group)?.contacts.get(task)
+    }
+
+    fn contact_mut(&mut self, group: u32, task: &str) -> Option<&mut Contact> {
+        self.groups.get_mut(&group)?.contacts.get_mut(task)
+    }
+
+    pub(super) fn observed(&mut self, group: u32) -> &mut Observed {
+        self.groups.entry(group).or_default()
+    }
+
+    /// Without a report, the task is not running on its worker.
+    pub(super) fn reported(&mut self, group: u32, task: &str, report: Option<&Report>, now: Moment) {
+        let Some(contact) = self.contact_mut(group, task) else { return };
+        let before = contact.report.as_ref();
+        if before.map(|report| report.complete) != report.map(|report| report.complete) {
+            contact.complete_since = now;
+        }
+        if before.map(|report| &report.lost) != report.map(|report| &report.lost) {
+            contact.lost_since = now;
+        }
+        contact.has = report.map(|report| report.plan).unwrap_or_default();
+        contact.report = report.cloned();
+        contact.started |= report.is_some();
+    }
+
+    pub(super) fn delivered(&mut self, group: u32, task: &str, version: PlanVersion) {
+        if let Some(contact) = self.contact_mut(group, task) {
+            (contact.has, contact.started) = (contact.has.max(version), true);
+        }
+    }
+
+    pub(super) fn refresh_plans(&mut self, step: &Step<'_>) {
+        self.flushes = std::mem::take(&mut self.flushes).into_iter().filter(|end| !self.has_committed(end)).collect();
+        for group in self.state.groups.keys().copied().collect::<Vec<_>>() {
+            self.refresh_plan(group, step);
+        }
+    }
+
+    /// Gives the group's plan a new version if anything in it has changed.
+    pub(super) fn refresh_plan(&mut self, number: u32, step: &Step<'_>) {
+        let mut plan = self.draft_plan(number, step);
+        let (group, observed) = (&self.state.groups[&number], self.groups.entry(number).or_default());
+        observed.round.take_if(|round| group.open().is_none_or(|open| open.number != round.sequence));
+        observed.contacts.retain(|task, _| group.staff.has(task));
+        for replica in &group.staff.tasks {
+            observed.contacts.entry(replica.id.clone()).or_default();
+        }
+        let before = observed.plan.as_deref();
+        plan.version = before.map(|before| before.version).unwrap_or_default();
+        if before.is_none_or(|before| before.term != plan.term) {
+            (observed.term_since, observed.storage_doubt_since) = (step.now, None);
+        }
+        if before != Some(&plan) {
+            self.plan_serial += 1;
+            plan.version = PlanVersion { epoch: step.epoch, serial: self.plan_serial };
+            observed.plan = Some(Arc::new(plan));
+        }
+    }
+
+    fn draft_plan(&self, number: u32, step: &Step<'_>) -> Plan {
+        let (state, group) = (&self.state, self.group(number));
+        let recipe = |version| (version, state.definitions[&version].recipe.clone());
+        let partitions = group.sequences.first().into_iter().flat_map(|oldest| oldest.start.keys());
+        let io = &state.spec().io;
+        Plan {
+            version: PlanVersion::default(),
+            pipeline: state.id.clone(),
+            pipeline_uid: state.uid.clone(),
+            group: number,
+            term: group.staff.term,
+            leader: group.staff.leader.clone(),
+            sequences: group.sequences.clone(),
+            recipes: group.sequences.iter().map(|sequence| recipe(sequence.spec_version)).collect(),
+            flush: self.flush_target(group),
+            source: Source {
+                topics: io.topics.clone(),
+                properties: io.properties.clone(),
+                identity: state.identity.clone(),
+                resets: group.resets,
+            },
+            leader_epochs: partitions.filter_map(|at| Some((at.clone(), *state.leader_epochs.get(at)?))).collect(),
+            storage: step.storage.to_owned(),
+        }
+    }
+
+    /// The group's part of the oldest flush that its sealed sequences do not cover.
+    fn flush_target(&self, group: &Group) -> Option<Offsets> {
+        let start = &group.open()?.start;
+        let target = self.flushes.iter().find(|target| !start.reaches(target))?;
+        Some(start.keys().filter_map(|partition| Some((partition.clone(), *target.get(partition)?))).collect())
+    }
+
+    pub(super) fn announce_end(&mut self, group: u32, step: &mut Step<'_>) {
+        self.send_plan(group, Call::SetEnd, step);
+    }
+
+    pub(super) fn deliver_plans(&mut self, step: &mut Step<'_>) {
+        for group in self.groups.keys().copied().collect::<Vec<_>>() {
+            self.send_plan(group, Call::Assign, step);
+        }
+    }
+
+    /// Sends the plan to the replicas that lack it, unless it is on its way.
+    fn send_plan(&mut self, group: u32, call: fn(Arc<Plan>) -> Call, step: &mut Step<'_>) {
+        let Some(plan) = self.plan(group) else { return };
+        let now = step.now;
+        let lacks = |contact: &Contact| {
+            contact.has < plan.version && (contact.sent.0 < plan.version || now >= contact.sent.1 + RESEND_AFTER)
+        };
+        let tasks = self.group(group).staff.tasks.iter();
+        let due: Vec<Replica> =
+            tasks.filter(|task| self.contact(group, &task.id).is_some_and(lacks)).cloned().collect();
+        for replica in due {
+            if self.call(group, &replica, call(plan.clone()), step)
+                && let Some(contact) = self.contact_mut(group, &replica.id)
+            {
+                contact.sent = (plan.version, now);
+            }
+        }
+    }
+
+    /// Calls a replica if its worker is live, and says whether it is.
+    pub(super) fn call(&self, group: u32, replica: &Replica, call: Call, step: &mut Step<'_>) -> bool {
+        let Some(worker) = step.workers.of(replica) else { return false };
+        let (pipeline, task, worker_url) = (self.state.id.clone(), replica.id.clone(), worker.url.clone());
+        step.effects.push(Effect::Call { pipeline, group, task, worker_url, call });
+        true
+    }
+}

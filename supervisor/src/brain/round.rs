@@ -1,0 +1,115 @@
+//! Checkpoint rounds: pause every replica, take the furthest offsets as the end, store it, announce it.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use millrace_common::offsets::Offsets;
+use millrace_common::protocol::{CheckpointRequest, Fence, MAX_SEALED, Reason, TaskId};
+use millrace_common::time::Moment;
+
+use super::{Answer, Call, Pipeline, Step};
+use crate::state::{Change, Seal};
+
+/// A replica that has not paused by then is left out. It rewinds if it has read past the end.
+const PAUSE_DEADLINE: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+
+pub(super) struct Round {
+    pub sequence: u64,
+    reason: Reason,
+    end: Offsets,
+    started: Moment,
+    awaited: BTreeSet<TaskId>,
+    paused: BTreeSet<TaskId>,
+    /// Its end is on the way to the store, and final.
+    closed: bool,
+}
+
+impl Round {
+    pub fn on_paused(&mut self, task: TaskId, at: Option<&Offsets>) {
+        if self.awaited.remove(&task)
+            && let Some(at) = at
+        {
+            // Meeting at the furthest offsets spares every replica a rewind.
+            self.end.raise_to(at);
+            self.paused.insert(task);
+        }
+    }
+
+    fn is_due(&self, now: Moment) -> bool {
+        !self.closed && (self.awaited.is_empty() || now >= self.started + PAUSE_DEADLINE)
+    }
+}
+
+impl Pipeline {
+    /// Any number of requests for one sequence share one round, and later ones learn its end from the plan.
+    pub(super) fn ask_for_round(&mut self, request: &CheckpointRequest, step: &mut Step<'_>) -> Answer {
+        let number = self.check_caller(&request.task, request.fence, step)?;
+        let group = self.group(number);
+        let is_open = group.open().is_some_and(|open| open.number == request.fence.sequence);
+        if is_open && group.sealed().len() < MAX_SEALED && !self.is_loading() {
+            self.start_round(number, request.reason, Some(&request.offsets), step);
+        }
+        Ok(self.plan(number))
+    }
+
+    pub(super) fn start_rounds_for_changes(&mut self, step: &mut Step<'_>) {
+        let rested = |number| self.groups.get(number).is_some_and(|seen| seen.no_round_before <= step.now);
+        let due =
+            self.state.groups.iter().filter(|(number, group)| self.wants_change(**number, group) && rested(number));
+        for number in due.map(|(number, _)| *number).collect::<Vec<_>>() {
+            self.start_round(number, Reason::Change, None, step);
+        }
+    }
+
+    fn start_round(&mut self, number: u32, reason: Reason, asked_at: Option<&Offsets>, step: &mut Step<'_>) {
+        let group = &self.state.groups[&number];
+        let Some(open) = group.open().filter(|_| self.groups[&number].round.is_none()) else { return };
+        let mut end = open.start.clone();
+        asked_at.inspect(|offsets| end.raise_to(offsets));
+        let fence = Fence { epoch: step.epoch, term: group.staff.term, sequence: open.number };
+        let reached = group.staff.tasks.iter().filter(|replica| self.call(number, replica, Call::Pause(fence), step));
+        let awaited = reached.map(|replica| replica.id.clone()).collect();
+        let (sequence, started, paused) = (open.number, step.now, BTreeSet::new());
+        self.observed(number).round = Some(Round { sequence, reason, end, started, awaited, paused, closed: false });
+    }
+
+    /// The change that ends a round whose replies are in.
+    pub(super) fn finish_a_round(&mut self, step: &Step<'_>) -> Option<Change> {
+        let (&number, observed) =
+            self.groups.iter_mut().find(|(_, seen)| seen.round.as_ref().is_some_and(|round| round.is_due(step.now)))?;
+        let round = observed.round.as_mut()?;
+        let group = &self.state.groups[&number];
+        let unmoved = group.open().is_some_and(|open| open.start == round.end);
+        let present = |worker| step.workers.presence(worker) < super::Presence::Lost;
+        if unmoved && round.paused.is_empty() && group.staff.tasks.iter().any(|replica| present(&replica.worker)) {
+            // Nobody answered, but somebody may hold work that should be published rather than read again.
+            (observed.round, observed.no_round_before) = (None, step.now + RETRY_AFTER);
+            return self.finish_a_round(step);
+        }
+        round.closed = true;
+        round.awaited.clear();
+        let (end, reason, paused_for) = (round.end.clone(), round.reason, step.now - round.started);
+        Some(self.cut(number, end, reason, paused_for))
+    }
+
+    /// Ends the open sequence. One in which no offset moved is replaced, and leaves no entry in the ledger.
+    pub(super) fn cut(&self, group: u32, end: Offsets, reason: Reason, paused_for: Duration) -> Change {
+        let next = self.next_sequence(group, Some(&end));
+        let moved = self.group(group).open().filter(|open| open.start != end);
+        let pause_millis = paused_for.as_millis() as u64;
+        Change::Cut { group, seal: moved.map(|open| Seal { number: open.number, end, reason, pause_millis }), next }
+    }
+
+    /// Lets paused replicas read on while the store is away.
+    pub(super) fn call_off_rounds(&mut self, step: &mut Step<'_>) {
+        let rounds: Vec<_> = self.groups.iter_mut().filter_map(|(n, seen)| Some((*n, seen.round.take()?))).collect();
+        for (number, round) in rounds {
+            let staff = &self.group(number).staff;
+            let fence = Fence { epoch: step.epoch, term: staff.term, sequence: round.sequence };
+            for replica in staff.tasks.iter().filter(|replica| round.paused.contains(&replica.id)) {
+                self.call(number, replica, Call::Resume(fence), step);
+            }
+        }
+    }
+}

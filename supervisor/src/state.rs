@@ -1,0 +1,239 @@
+//! What the SQL store holds about a pipeline's present, and the changes that move it.
+//!
+//! A change is stored first and applied to memory afterwards, so nothing is announced that a restart could forget.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use millrace_common::kafka::Identity;
+use millrace_common::offsets::{Offsets, Partition, PerPartition};
+use millrace_common::protocol::{PublishRequest, Reason, Recipe, Sequence, TaskId, WorkerId};
+use millrace_common::spec::Spec;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Mode {
+    Running,
+    Suspended,
+    /// Hidden from the API. Its offsets and ledger stay, for a later spec with the same id.
+    Terminated,
+}
+
+/// One version of a pipeline's spec.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Definition {
+    pub document: Arc<Value>,
+    pub recipe: Arc<Recipe>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PipelineState {
+    pub id: String,
+    pub uid: String,
+    /// 0 until it has been stored.
+    pub revision: u64,
+    pub mode: Mode,
+    pub spec_version: u64,
+    /// The newest version, and those that unpublished sequences were opened with.
+    pub definitions: BTreeMap<u64, Definition>,
+    /// Whether the first start offsets are stored. Partitions found afterwards start at their beginning.
+    pub anchored: bool,
+    pub identity: Identity,
+    pub committed: Offsets,
+    pub leader_epochs: PerPartition<i32>,
+    pub groups: BTreeMap<u32, Group>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Group {
+    pub staff: Staff,
+    /// Unpublished, oldest first. Only the last can be open.
+    pub sequences: Vec<Sequence>,
+    /// The highest number given out.
+    pub last_sequence: u64,
+    pub last_published: Option<(u64, TaskId)>,
+    pub resets: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Staff {
+    pub term: u64,
+    pub leader: Option<TaskId>,
+    pub tasks: Vec<Replica>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replica {
+    pub id: TaskId,
+    pub worker: WorkerId,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    Define {
+        version: u64,
+        definition: Definition,
+        mode: Mode,
+        anchored: bool,
+    },
+    SetMode(Mode),
+    /// Sets committed offsets, and abandons the unpublished sequences of the groups that read from the old ones.
+    Move {
+        moves: Vec<Move>,
+        identity: Identity,
+        abandon: Vec<u32>,
+    },
+    Staff {
+        group: u32,
+        staff: Staff,
+    },
+    /// Seals the open sequence, or without a seal forgets it, and opens the next.
+    Cut {
+        group: u32,
+        seal: Option<Seal>,
+        next: Option<Sequence>,
+    },
+    Publish {
+        group: u32,
+        request: Box<PublishRequest>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seal {
+    pub number: u64,
+    pub end: Offsets,
+    pub reason: Reason,
+    pub pause_millis: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Move {
+    pub partition: Partition,
+    pub kind: MoveKind,
+    pub from: Option<i64>,
+    /// `None` for a partition that no longer exists.
+    pub to: Option<i64>,
+    pub cause: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum MoveKind {
+    /// A partition's first offset.
+    Start,
+    /// `[from, to)` was skipped.
+    Gap,
+    /// `[to, from)` is read again.
+    Rewind,
+    /// The offsets before belong to another log: a topic of the same name, or another cluster.
+    NewLog,
+}
+
+/// A change, and the state that it was decided on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    pub pipeline: String,
+    pub uid: String,
+    pub revision: u64,
+    pub change: Change,
+}
+
+impl Group {
+    pub fn open(&self) -> Option<&Sequence> {
+        self.sequences.last().filter(|sequence| sequence.end.is_none())
+    }
+
+    pub fn sealed(&self) -> &[Sequence] {
+        &self.sequences[..self.sequences.len() - usize::from(self.open().is_some())]
+    }
+
+    pub fn reads(&self, partition: &Partition) -> bool {
+        self.sequences.iter().any(|sequence| sequence.start.contains_key(partition))
+    }
+}
+
+impl Staff {
+    pub fn has(&self, task: &str) -> bool {
+        self.tasks.iter().any(|replica| replica.id == task)
+    }
+
+    pub fn leads(&self, task: &str) -> bool {
+        self.leader.as_deref() == Some(task)
+    }
+}
+
+impl PipelineState {
+    /// A pipeline that is not stored yet.
+    pub fn new(id: String, uid: String, definition: Definition) -> Self {
+        Self {
+            id,
+            uid,
+            revision: 0,
+            mode: Mode::Terminated,
+            spec_version: 0,
+            definitions: [(0, definition)].into(),
+            anchored: false,
+            identity: Identity::default(),
+            committed: Offsets::default(),
+            leader_epochs: PerPartition::default(),
+            groups: BTreeMap::new(),
+        }
+    }
+
+    pub fn definition(&self) -> &Definition {
+        &self.definitions[&self.spec_version]
+    }
+
+    pub fn spec(&self) -> &Spec {
+        &self.definition().recipe.spec
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        self.revision += 1;
+        match change {
+            Change::Define { version, definition, mode, anchored } => {
+                (self.spec_version, self.mode, self.anchored) = (version, mode, anchored);
+                self.definitions.insert(version, definition);
+            }
+            Change::SetMode(mode) => self.mode = mode,
+            Change::Move { moves, identity, abandon } => {
+                (self.identity, self.anchored) = (identity, true);
+                for Move { partition, to, .. } in moves {
+                    self.leader_epochs.remove(&partition);
+                    self.committed.remove(&partition);
+                    self.committed.extend(to.map(|to| (partition, to)));
+                }
+                for number in abandon {
+                    let group = self.groups.entry(number).or_default();
+                    group.sequences.clear();
+                    group.resets += 1;
+                }
+            }
+            Change::Staff { group, staff } => self.groups.entry(group).or_default().staff = staff,
+            Change::Cut { group, seal, next } => {
+                let group = self.groups.entry(group).or_default();
+                let open = group.sequences.pop_if(|sequence| sequence.end.is_none());
+                group.sequences.extend(open.zip(seal).map(|(open, seal)| Sequence { end: Some(seal.end), ..open }));
+                group.last_sequence = next.as_ref().map_or(group.last_sequence, |next| next.number);
+                group.sequences.extend(next);
+            }
+            Change::Publish { group, request } => {
+                let group = self.groups.entry(group).or_default();
+                group.last_published = Some((group.sequences.remove(0).number, request.task));
+                for (partition, end) in request.end.iter() {
+                    if self.committed.insert(partition.clone(), *end) != Some(*end) {
+                        self.leader_epochs.remove(partition);
+                        self.leader_epochs
+                            .extend(request.leader_epochs.get(partition).map(|e| (partition.clone(), *e)));
+                    }
+                }
+            }
+        }
+        let sequences = || self.groups.values().flat_map(|group| &group.sequences);
+        let in_use = |version| version == self.spec_version || sequences().any(|one| one.spec_version == version);
+        self.definitions.retain(|version, _| in_use(*version));
+    }
+}

@@ -1,0 +1,99 @@
+//! Reading a pipeline's present state back.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use millrace_common::protocol::{Recipe, Sequence};
+use millrace_common::spec::Submission;
+
+use super::sql::{Columns, Param, damaged, params, statement};
+use super::{Fence, Result, Store, in_time};
+use crate::state::{Definition, Group, PipelineState, Staff};
+
+impl Store {
+    /// Every pipeline, for a supervisor that has just taken the lease and has written nothing yet.
+    pub async fn load_all(&self) -> Result<Vec<PipelineState>> {
+        let mut states = Vec::new();
+        for row in self.rows("SELECT * FROM pipelines ORDER BY id", params![]).await? {
+            states.push(self.assemble(&row).await?);
+        }
+        Ok(states)
+    }
+
+    /// One pipeline, after every write whose outcome is still unknown has either committed or failed for good.
+    pub async fn load(&self, epoch: u64, id: &str) -> Result<Option<PipelineState>> {
+        in_time(async { Ok(self.begin_fenced(epoch, Fence::Alone).await?.commit().await?) }).await?;
+        match self.rows("SELECT * FROM pipelines WHERE id = $1", params![id]).await?.first() {
+            Some(row) => Ok(Some(self.assemble(row).await?)),
+            None => Ok(None),
+        }
+    }
+
+    pub(super) async fn rows(&self, text: &'static str, params: Vec<Param>) -> Result<Vec<Columns>> {
+        let rows = in_time(async { Ok(statement(text, params).fetch_all(&self.readers).await?) }).await?;
+        Ok(rows.into_iter().map(Columns).collect())
+    }
+
+    async fn assemble(&self, row: &Columns) -> Result<PipelineState> {
+        let id = row.text("id")?;
+        let mut state = PipelineState {
+            uid: row.text("uid")?,
+            revision: row.int("revision")?,
+            mode: row.word("mode")?,
+            spec_version: row.int("spec_version")?,
+            definitions: BTreeMap::new(),
+            anchored: row.int::<i64>("anchored")? != 0,
+            identity: row.json("identity")?,
+            committed: Default::default(),
+            leader_epochs: Default::default(),
+            groups: self.groups(&id).await?,
+            id,
+        };
+        for row in self.rows("SELECT * FROM offsets WHERE pipeline = $1", params![&state.id]).await? {
+            state.committed.insert(row.partition()?, row.int("committed")?);
+            if let epoch @ 0.. = row.int("leader_epoch")? {
+                state.leader_epochs.insert(row.partition()?, epoch);
+            }
+        }
+        let sequences = state.groups.values().flat_map(|group| &group.sequences);
+        let versions: BTreeSet<u64> = sequences.map(|one| one.spec_version).chain([state.spec_version]).collect();
+        for version in versions {
+            state.definitions.insert(version, self.definition(&state.id, version).await?);
+        }
+        Ok(state)
+    }
+
+    async fn groups(&self, id: &str) -> Result<BTreeMap<u32, Group>> {
+        let mut groups = BTreeMap::<u32, Group>::new();
+        let sealed = "SELECT * FROM sequences WHERE pipeline = $1 AND state = 'sealed' ORDER BY group_no, number";
+        for row in self.rows(sealed, params![id]).await? {
+            groups.entry(row.int("group_no")?).or_default().sequences.push(Sequence {
+                number: row.int("number")?,
+                spec_version: row.int("spec_version")?,
+                start: row.json("start_offsets")?,
+                end: row.json("end_offsets")?,
+            });
+        }
+        for row in self.rows("SELECT * FROM task_groups WHERE pipeline = $1", params![id]).await? {
+            let group = groups.entry(row.int("group_no")?).or_default();
+            group.staff =
+                Staff { term: row.int("term")?, leader: row.maybe_text("leader")?, tasks: row.json("tasks")? };
+            group.sequences.extend(row.json::<Option<Sequence>>("open_sequence")?);
+            (group.last_sequence, group.resets) = (row.int("last_sequence")?, row.int("resets")?);
+            let number = row.maybe_int("last_published")?.map(i64::unsigned_abs);
+            group.last_published = number.zip(row.maybe_text("last_published_by")?);
+        }
+        Ok(groups)
+    }
+
+    pub async fn definition(&self, id: &str, version: u64) -> Result<Definition> {
+        let rows = self.rows("SELECT * FROM specs WHERE pipeline = $1 AND version = $2", params![id, version]).await?;
+        let row = rows.first().ok_or_else(|| damaged("spec_version", "no such spec"))?;
+        let Submission { spec, document, .. } =
+            Submission::parse(&row.json("document")?).map_err(|error| damaged("document", error))?;
+        Ok(Definition {
+            document: Arc::new(document),
+            recipe: Arc::new(Recipe { spec, columns: row.json("columns")? }),
+        })
+    }
+}

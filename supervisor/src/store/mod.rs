@@ -1,0 +1,166 @@
+//! The SQL store, on SQLite or PostgreSQL: the only source of agreement.
+//!
+//! Every write is one transaction that first proves the caller's epoch, so a supervisor that has lost the lease
+//! changes nothing, whatever it believes.
+
+mod lease;
+mod ledger;
+mod load;
+mod sql;
+mod write;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use lease::{LEASE_TERM, Lease};
+pub use ledger::{FileEntry, MoveEntry, SequenceEntry, SequenceState};
+use millrace_common::http::causes;
+use millrace_common::protocol::Refusal;
+use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
+use sqlx::{Any, AnyPool, ConnectOptions, SqlSafeStr, Transaction};
+use url::Url;
+
+/// In order. A released one is never edited.
+const MIGRATIONS: &[(i64, &str, &str)] = &[(1, "ledger", include_str!("../../../migrations/0001_ledger.sql"))];
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    /// After a write, its outcome is unknown.
+    #[error("the SQL store is not available: {0}")]
+    Unavailable(String),
+    #[error("another supervisor has taken over")]
+    Superseded,
+    /// The store is not in the state that the change was decided on. Nothing was changed.
+    #[error("the SQL store refused the change: {0}")]
+    Refused(&'static str),
+    /// Waiting will not help.
+    #[error("{0}")]
+    Unusable(String),
+}
+
+type Result<T> = std::result::Result<T, StoreError>;
+type Tx = Transaction<'static, Any>;
+
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        match error {
+            sqlx::Error::PoolTimedOut => {
+                StoreError::Unavailable("no connection in time; is the database running?".into())
+            }
+            other => StoreError::Unavailable(causes(&other)),
+        }
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        Refusal::Unavailable(error.to_string())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Dialect {
+    Sqlite,
+    Postgres,
+}
+
+#[derive(Clone)]
+pub struct Store {
+    dialect: Dialect,
+    writers: AnyPool,
+    readers: AnyPool,
+}
+
+impl Store {
+    /// Checks the URL and prepares to connect. A database that is away is no error yet.
+    pub fn open(url: &str) -> Result<Store> {
+        sqlx::any::install_default_drivers();
+        let unusable = |cause: String| {
+            StoreError::Unusable(format!(
+                "the metadata URL {cause}; use sqlite:///path/file.db or postgres://user@host/db"
+            ))
+        };
+        let (dialect, url) = match url.split_once(':') {
+            Some(("sqlite", path)) => (Dialect::Sqlite, sqlite_url(path).map_err(unusable)?),
+            Some(("postgres" | "postgresql", _)) => (Dialect::Postgres, url.to_owned()),
+            _ => return Err(unusable("has an unknown scheme".into())),
+        };
+        let options = url.parse::<AnyConnectOptions>().map_err(|error| unusable(format!("is not valid ({error})")))?;
+        let setup = match dialect {
+            Dialect::Sqlite => "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
+            // A supervisor that freezes inside a transaction must not hold its locks for longer than its lease.
+            Dialect::Postgres => "SET idle_in_transaction_session_timeout = '3s'; SET lock_timeout = '10s'",
+        };
+        let pool = |size| {
+            let pool = AnyPoolOptions::new().max_connections(size).acquire_timeout(Duration::from_secs(3));
+            pool.after_connect(move |connection, _| {
+                Box::pin(async move { sqlx::raw_sql(setup).execute(connection).await.map(drop) })
+            })
+            .connect_lazy_with(options.clone().disable_statement_logging())
+        };
+        // SQLite admits one writer, and a queue here is fairer and quicker than its busy handler.
+        Ok(Store { dialect, writers: pool(if dialect == Dialect::Sqlite { 1 } else { 8 }), readers: pool(4) })
+    }
+
+    /// Brings the schema up to date. Several supervisors may do so at once.
+    pub async fn migrate(&self) -> Result<()> {
+        let migration = |&(version, name, text): &(i64, &'static str, &'static str)| {
+            Migration::new(version, name.into(), MigrationType::Simple, text.into_sql_str(), false)
+        };
+        let migrator = Migrator::with_migrations(MIGRATIONS.iter().map(migration).collect());
+        // A connection of its own, so that a failure cannot leave the migration lock held in the pool.
+        let mut connection = self.writers.acquire().await?.detach();
+        migrator.run_direct(None, &mut connection, false).await.map_err(|error| match error {
+            MigrateError::VersionMissing(version) | MigrateError::VersionMismatch(version) => StoreError::Unusable(format!(
+                "the SQL store has a migration {version} that this millrace does not know; upgrade, or use a database of its own"
+            )),
+            MigrateError::Execute(error) => error.into(),
+            other => StoreError::Unavailable(causes(&other)),
+        })
+    }
+
+    async fn begin(&self) -> Result<Tx> {
+        Ok(match self.dialect {
+            // A transaction that reads first and writes later could fail in a way that waiting does not cure.
+            Dialect::Sqlite => self.writers.begin_with("BEGIN IMMEDIATE").await?,
+            Dialect::Postgres => self.writers.begin().await?,
+        })
+    }
+
+    /// Begins a transaction that commits, if at all, before any takeover from `epoch`.
+    async fn begin_fenced(&self, epoch: u64, fence: Fence) -> Result<Tx> {
+        let mut tx = self.begin().await?;
+        let check = match (self.dialect, fence) {
+            (Dialect::Sqlite, _) => "SELECT epoch FROM lease WHERE epoch = $1",
+            (Dialect::Postgres, Fence::Shared) => "SELECT epoch FROM lease WHERE epoch = $1 FOR KEY SHARE",
+            (Dialect::Postgres, Fence::Alone) => "SELECT epoch FROM lease WHERE epoch = $1 FOR UPDATE",
+        };
+        sqlx::query(check).bind(epoch as i64).fetch_optional(&mut *tx).await?.ok_or(StoreError::Superseded)?;
+        Ok(tx)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Fence {
+    Shared,
+    /// Waits until every other fenced transaction has ended, and holds off new ones.
+    Alone,
+}
+
+async fn in_time<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = |_| StoreError::Unavailable(format!("no answer in {} s", CALL_TIMEOUT.as_secs()));
+    tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(late)?
+}
+
+/// Creates the file's folder. The path is taken as it is written, with no percent-decoding.
+fn sqlite_url(path: &str) -> std::result::Result<String, String> {
+    let path = PathBuf::from(path.strip_prefix("//").unwrap_or(path));
+    let path = std::path::absolute(&path).map_err(|error| format!("names no file ({error})"))?;
+    let created = path.parent().map_or(Ok(()), std::fs::create_dir_all);
+    created.map_err(|error| format!("names a folder that cannot be created ({error})"))?;
+    let url = Url::from_file_path(&path).ok().filter(|_| !path.is_dir()).ok_or("names no file")?;
+    Ok(format!("sqlite://{}?mode=rwc", url.path()))
+}

@@ -1,0 +1,144 @@
+//! Values in and out of statements, in the few types that both databases share.
+
+use std::fmt::Write;
+
+use millrace_common::offsets::Partition;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use sqlx::any::{AnyArguments, AnyRow};
+use sqlx::query::Query;
+use sqlx::{Any, AssertSqlSafe, Row, SqlSafeStr};
+
+use super::{Result, StoreError, Tx};
+
+/// Keeps a statement well within both databases' limits on parameters.
+const ROWS_PER_STATEMENT: usize = 500;
+
+#[derive(Clone)]
+pub enum Param {
+    Int(Option<i64>),
+    Text(Option<String>),
+}
+
+macro_rules! param_from {
+    ($($from:ty: $value:ident => $param:expr,)*) => {
+        $(impl From<$from> for Param {
+            fn from($value: $from) -> Param {
+                $param
+            }
+        })*
+    };
+}
+
+param_from! {
+    i64: number => Param::Int(Some(number)),
+    i32: number => Param::Int(Some(number.into())),
+    u32: number => Param::Int(Some(number.into())),
+    u64: number => Param::Int(Some(number.try_into().unwrap_or(i64::MAX))),
+    bool: flag => Param::Int(Some(flag.into())),
+    Option<i64>: number => Param::Int(number),
+    // PostgreSQL refuses NUL in text. No stored name has one, so a look-up just finds nothing.
+    &str: text => Param::Text(Some(text.replace('\0', "\u{FFFD}"))),
+    &String: text => text.as_str().into(),
+    String: text => text.as_str().into(),
+    Option<String>: text => Param::Text(text),
+}
+
+/// The values of a statement, or of one of its rows.
+macro_rules! params {
+    ($($value:expr),* $(,)?) => { vec![$($crate::store::sql::Param::from($value)),*] };
+}
+pub(super) use params;
+
+pub fn statement(text: impl SqlSafeStr, params: Vec<Param>) -> Query<'static, Any, AnyArguments> {
+    params.into_iter().fold(sqlx::query(text), |query, param| match param {
+        Param::Int(number) => query.bind(number),
+        Param::Text(text) => query.bind(text),
+    })
+}
+
+/// Runs a statement, and returns the number of rows that it changed.
+pub async fn run(tx: &mut Tx, text: &'static str, params: Vec<Param>) -> Result<u64> {
+    Ok(statement(text, params).execute(&mut **tx).await?.rows_affected())
+}
+
+/// Runs a statement that must change exactly one row.
+pub async fn change_one(tx: &mut Tx, text: &'static str, params: Vec<Param>, or: &'static str) -> Result<()> {
+    if run(tx, text, params).await? == 1 { Ok(()) } else { Err(StoreError::Refused(or)) }
+}
+
+/// The statements that put `rows` in the place of `{rows}` in `text`.
+pub fn with_rows(text: &'static str, rows: &[Vec<Param>]) -> Vec<Query<'static, Any, AnyArguments>> {
+    let one = |rows: &[Vec<Param>]| {
+        let (mut list, mut count) = (String::new(), 0);
+        for row in rows {
+            let places: Vec<String> = (count + 1..=count + row.len()).map(|place| format!("${place}")).collect();
+            let _ = write!(list, "{}({})", if count == 0 { "" } else { ", " }, places.join(", "));
+            count += row.len();
+        }
+        // Only placeholders are spliced in.
+        statement(AssertSqlSafe(text.replace("{rows}", &list)), rows.concat())
+    };
+    rows.chunks(ROWS_PER_STATEMENT).map(one).collect()
+}
+
+pub async fn run_with_rows(tx: &mut Tx, text: &'static str, rows: &[Vec<Param>]) -> Result<u64> {
+    let mut changed = 0;
+    for statement in with_rows(text, rows) {
+        changed += statement.execute(&mut **tx).await?.rows_affected();
+    }
+    Ok(changed)
+}
+
+pub fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("our types have string keys")
+}
+
+/// The name of an enum's variant, as JSON has it.
+pub fn word(variant: &impl Serialize) -> String {
+    json(variant).trim_matches('"').to_owned()
+}
+
+pub fn now_millis() -> u64 {
+    millrace_common::time::now().as_millis() as u64
+}
+
+/// Typed access to a row's columns.
+pub struct Columns(pub AnyRow);
+
+impl Columns {
+    pub fn maybe_int(&self, column: &str) -> Result<Option<i64>> {
+        Ok(self.0.try_get(column)?)
+    }
+
+    pub fn int<T: TryFrom<i64>>(&self, column: &str) -> Result<T> {
+        self.maybe_int(column)?.and_then(|number| number.try_into().ok()).ok_or_else(|| damaged(column, "out of range"))
+    }
+
+    pub fn maybe_text(&self, column: &str) -> Result<Option<String>> {
+        Ok(self.0.try_get(column)?)
+    }
+
+    pub fn text(&self, column: &str) -> Result<String> {
+        Ok(self.0.try_get(column)?)
+    }
+
+    /// SQL's null reads as JSON's.
+    pub fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T> {
+        let text = self.maybe_text(column)?;
+        serde_json::from_str(text.as_deref().unwrap_or("null")).map_err(|error| damaged(column, error))
+    }
+
+    pub fn word<T: DeserializeOwned>(&self, column: &str) -> Result<T> {
+        serde_json::from_value(Value::String(self.text(column)?)).map_err(|error| damaged(column, error))
+    }
+
+    pub fn partition(&self) -> Result<Partition> {
+        Ok(Partition::new(self.text("topic")?, self.int("partition_no")?))
+    }
+}
+
+pub fn damaged(column: &str, cause: impl std::fmt::Display) -> StoreError {
+    StoreError::Unusable(format!("the SQL store's column {column} cannot be read ({cause}); restore it from a backup"))
+}

@@ -1,0 +1,206 @@
+//! Storing a change: one transaction each, which does all of it or nothing.
+
+use millrace_common::kafka::Identity;
+use millrace_common::offsets::Offsets;
+use millrace_common::protocol::{Content, PublishRequest, Sequence};
+use millrace_common::table::{self, Column, Dimension};
+
+use super::sql::{Columns, change_one, json, now_millis, params, run, run_with_rows, statement, word};
+use super::{Fence, Result, Store, StoreError, Tx, in_time};
+use crate::state::{Change, Definition, Mode, Move, Seal, Staff, Write};
+
+impl Store {
+    pub async fn write(&self, epoch: u64, write: &Write) -> Result<()> {
+        in_time(async {
+            let tx = self.begin_fenced(epoch, Fence::Shared).await?;
+            let mut writer = Writer { tx, pipeline: &write.pipeline, revision: write.revision + 1 };
+            writer.claim(&write.uid).await?;
+            match &write.change {
+                Change::Define { version, definition, mode, anchored } => {
+                    writer.define(*version, definition, *anchored).await?;
+                    writer.set_mode(*mode).await?;
+                }
+                Change::SetMode(mode) => writer.set_mode(*mode).await?,
+                Change::Move { moves, identity, abandon } => writer.move_offsets(moves, identity, abandon).await?,
+                Change::Staff { group, staff } => writer.staff(*group, staff).await?,
+                Change::Cut { group, seal, next } => writer.cut(*group, seal.as_ref(), next.as_ref()).await?,
+                Change::Publish { group, request } => writer.publish(*group, request).await?,
+            }
+            Ok(writer.tx.commit().await?)
+        })
+        .await
+    }
+
+    /// The column of each dimension in a data source, binding those that are new.
+    pub async fn bind_columns(&self, epoch: u64, data_source: &str, wanted: &[Dimension]) -> Result<Vec<Column>> {
+        in_time(async {
+            // Alone, because several pipelines may feed one data source.
+            let mut tx = self.begin_fenced(epoch, Fence::Alone).await?;
+            let all = "SELECT * FROM table_columns WHERE data_source = $1 ORDER BY field_id";
+            let mut table = Vec::new();
+            for row in statement(all, params![data_source]).fetch_all(&mut *tx).await?.into_iter().map(Columns) {
+                let dimension = Dimension { name: row.text("input_name")?, kind: row.word("type")? };
+                table.push(Column { field_id: row.int("field_id")?, name: row.text("name")?, dimension });
+            }
+            let known = table.len();
+            let columns = table::bind(&mut table, wanted);
+            let row = |Column { field_id, name, dimension }: &Column| {
+                params![data_source, *field_id, name, &dimension.name, word(&dimension.kind)]
+            };
+            let rows: Vec<_> = table[known..].iter().map(row).collect();
+            run_with_rows(&mut tx, "INSERT INTO table_columns VALUES {rows}", &rows).await?;
+            tx.commit().await?;
+            Ok(columns)
+        })
+        .await
+    }
+}
+
+struct Writer<'a> {
+    tx: Tx,
+    pipeline: &'a str,
+    /// The revision that this change makes.
+    revision: u64,
+}
+
+impl Writer<'_> {
+    async fn claim(&mut self, uid: &str) -> Result<()> {
+        let claim = match self.revision {
+            1 => "INSERT INTO pipelines VALUES ($1, $2, $3, '', 0, 0, '{\"topics\":{}}') ON CONFLICT DO NOTHING",
+            _ => "UPDATE pipelines SET revision = $3 WHERE id = $1 AND uid = $2 AND revision = $3 - 1",
+        };
+        change_one(&mut self.tx, claim, params![self.pipeline, uid, self.revision], "the pipeline has changed").await
+    }
+
+    async fn define(&mut self, version: u64, definition: &Definition, anchored: bool) -> Result<()> {
+        let Definition { document, recipe } = definition;
+        let data_source = &recipe.spec.schema.data_source;
+        let spec = params![self.pipeline, version, data_source, json(document), json(&recipe.columns), now_millis()];
+        run_with_rows(&mut self.tx, "INSERT INTO specs VALUES {rows}", &[spec]).await?;
+        let update = "UPDATE pipelines SET spec_version = $2, anchored = $3 WHERE id = $1";
+        run(&mut self.tx, update, params![self.pipeline, version, anchored]).await.map(drop)
+    }
+
+    async fn set_mode(&mut self, mode: Mode) -> Result<()> {
+        let update = "UPDATE pipelines SET mode = $2 WHERE id = $1";
+        run(&mut self.tx, update, params![self.pipeline, word(&mode)]).await.map(drop)
+    }
+
+    async fn move_offsets(&mut self, moves: &[Move], identity: &Identity, abandon: &[u32]) -> Result<()> {
+        let (tx, id) = (&mut self.tx, self.pipeline);
+        run(tx, "UPDATE pipelines SET identity = $2, anchored = 1 WHERE id = $1", params![id, json(identity)]).await?;
+        let (mut entries, mut old, mut new) = (Vec::new(), Vec::new(), Vec::new());
+        for Move { partition, kind, from, to, cause } in moves {
+            let (topic, number) = (&*partition.topic, partition.number);
+            entries.push(params![id, self.revision, topic, number, word(kind), *from, *to, cause, now_millis()]);
+            old.extend(from.map(|from| params![id, topic, number, from]));
+            new.extend(to.map(|to| params![id, topic, number, to, -1]));
+        }
+        run_with_rows(tx, "INSERT INTO moves VALUES {rows}", &entries).await?;
+        let forget = "DELETE FROM offsets WHERE (pipeline, topic, partition_no, committed) IN (VALUES {rows})";
+        if run_with_rows(tx, forget, &old).await? != old.len() as u64 {
+            return Err(StoreError::Refused("the committed offsets have moved"));
+        }
+        run_with_rows(tx, "INSERT INTO offsets VALUES {rows}", &new).await?;
+        for group in abandon {
+            let sealed =
+                "UPDATE sequences SET state = 'abandoned' WHERE pipeline = $1 AND group_no = $2 AND state = 'sealed'";
+            run(tx, sealed, params![id, *group]).await?;
+            let open = "UPDATE task_groups SET open_sequence = NULL, resets = resets + 1 WHERE pipeline = $1 AND group_no = $2";
+            run(tx, open, params![id, *group]).await?;
+        }
+        Ok(())
+    }
+
+    async fn staff(&mut self, group: u32, Staff { term, leader, tasks }: &Staff) -> Result<()> {
+        let update = "UPDATE task_groups SET term = $3, leader = $4, tasks = $5 WHERE pipeline = $1 AND group_no = $2 AND term <= $3";
+        let values = params![self.pipeline, group, *term, leader.clone(), json(tasks)];
+        change_one(&mut self.tx, update, values, "the group is unknown or in a later term").await
+    }
+
+    async fn cut(&mut self, group: u32, seal: Option<&Seal>, next: Option<&Sequence>) -> Result<()> {
+        let (tx, id) = (&mut self.tx, self.pipeline);
+        if let Some(Seal { number, end, reason, pause_millis }) = seal {
+            let find = "SELECT open_sequence FROM task_groups WHERE pipeline = $1 AND group_no = $2";
+            let row = statement(find, params![id, group]).fetch_optional(&mut **tx).await?;
+            let open = row.map(|row| Columns(row).json::<Option<Sequence>>("open_sequence")).transpose()?.flatten();
+            let fits = |open: &Sequence| {
+                open.number == *number && end.same_partitions(&open.start) && end.reaches(&open.start)
+            };
+            let open = open.filter(fits).ok_or(StoreError::Refused("that end does not fit the open sequence"))?;
+            let insert = "INSERT INTO sequences (pipeline, revision, group_no, number, spec_version, state, reason, \
+                          start_offsets, end_offsets, pause_ms, sealed_ms) VALUES {rows}";
+            let (start, end) = (json(&open.start), json(end));
+            let row = params![
+                id,
+                self.revision,
+                group,
+                *number,
+                open.spec_version,
+                "sealed",
+                word(reason),
+                start,
+                end,
+                *pause_millis,
+                now_millis()
+            ];
+            run_with_rows(tx, insert, &[row]).await?;
+        }
+        let Some(next) = next else {
+            let close = "UPDATE task_groups SET open_sequence = NULL WHERE pipeline = $1 AND group_no = $2";
+            return run(tx, close, params![id, group]).await.map(drop);
+        };
+        let open = "INSERT INTO task_groups (pipeline, group_no, open_sequence, last_sequence) VALUES ($1, $2, $3, $4) \
+                    ON CONFLICT (pipeline, group_no) DO UPDATE SET open_sequence = $3, last_sequence = $4 \
+                    WHERE task_groups.last_sequence < $4";
+        change_one(tx, open, params![id, group, json(next), next.number], "that sequence number was used before").await
+    }
+
+    /// Files, counts and offsets commit together, and only for the leader of the current term, the oldest sealed
+    /// sequence, its stored end, and a start that is exactly the committed offsets.
+    async fn publish(&mut self, group: u32, request: &PublishRequest) -> Result<()> {
+        let (tx, id) = (&mut self.tx, self.pipeline);
+        let PublishRequest { task, fence, end, counts, leader_epochs, files, .. } = request;
+
+        let led = "UPDATE task_groups SET last_published = $5, last_published_by = $4 \
+                   WHERE pipeline = $1 AND group_no = $2 AND term = $3 AND leader = $4";
+        change_one(tx, led, params![id, group, fence.term, task, fence.sequence], "the task does not lead").await?;
+
+        let oldest = "SELECT q.revision, q.number, q.start_offsets, q.end_offsets, s.data_source FROM sequences q \
+                      JOIN specs s ON s.pipeline = q.pipeline AND s.version = q.spec_version \
+                      WHERE q.pipeline = $1 AND q.group_no = $2 AND q.state = 'sealed' ORDER BY q.number LIMIT 1";
+        let oldest = statement(oldest, params![id, group]).fetch_optional(&mut **tx).await?;
+        let oldest = Columns(oldest.ok_or(StoreError::Refused("no sequence is sealed"))?);
+        if oldest.int::<u64>("number")? != fence.sequence || oldest.json::<Offsets>("end_offsets")? != *end {
+            return Err(StoreError::Refused("the oldest sealed sequence has another number or end"));
+        }
+
+        let start: Offsets = oldest.json("start_offsets")?;
+        let ranges = start.iter().zip(end.values()).map(|((partition, start), end)| {
+            params![id, &*partition.topic, partition.number, *start, *end, *leader_epochs.get(partition).unwrap_or(&-1)]
+        });
+        let advance = "WITH r (pipeline, topic, partition_no, start_offset, end_offset, leader_epoch) AS (VALUES {rows}) \
+                       UPDATE offsets SET committed = r.end_offset, leader_epoch = \
+                           CASE WHEN r.end_offset = r.start_offset THEN offsets.leader_epoch ELSE r.leader_epoch END \
+                       FROM r WHERE offsets.pipeline = r.pipeline AND offsets.topic = r.topic \
+                           AND offsets.partition_no = r.partition_no AND offsets.committed = r.start_offset";
+        if run_with_rows(tx, advance, &ranges.collect::<Vec<_>>()).await? != start.len() as u64 {
+            return Err(StoreError::Refused("the sequence does not start at the committed offsets"));
+        }
+
+        let (revision, data_source) = (oldest.int::<i64>("revision")?, oldest.text("data_source")?);
+        let rows = files.iter().map(|file| {
+            let (content, start, end) = match file.content {
+                Content::Rows(chunk) => ("rows", Some(chunk.start), Some(chunk.end)),
+                Content::Rejects => ("rejects", None, None),
+                Content::Drops => ("drops", None, None),
+            };
+            params![&file.path, &data_source, id, revision, content, start, end, file.rows, file.bytes, &file.checksum]
+        });
+        run_with_rows(tx, "INSERT INTO files VALUES {rows}", &rows.collect::<Vec<_>>()).await?;
+
+        let published = "UPDATE sequences SET state = 'published', counts = $3, published_by = $4, published_ms = $5 \
+                         WHERE pipeline = $1 AND revision = $2";
+        run(tx, published, params![id, revision, json(counts), task, now_millis()]).await.map(drop)
+    }
+}

@@ -1,0 +1,111 @@
+//! Parquet: encoding batches into a piece, and joining pieces into a file.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, RecordBatch};
+use arrow_schema::DataType;
+use bytes::Bytes;
+use millrace_common::table;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{ArrowWriterOptions, compute_leaves};
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::column::writer::ColumnCloseResult;
+use parquet::errors::Result;
+use parquet::file::metadata::{KeyValue, PageIndexPolicy, ParquetMetaDataReader};
+use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::ColumnPath;
+
+/// The version of the layout of segments and of files of rejects, in each file's footer.
+const FORMAT: (&str, &str) = ("millrace.format", "1");
+const SAMPLE_ROWS: usize = 1024;
+
+fn properties() -> WriterPropertiesBuilder {
+    WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_key_value_metadata(Some(vec![KeyValue::new(FORMAT.0.into(), FORMAT.1.to_owned())]))
+}
+
+/// One Parquet file of one row group. There must be at least one batch.
+pub fn piece(batches: &[RecordBatch]) -> Result<Vec<u8>> {
+    let schema = batches[0].schema();
+    let mut properties = properties().set_write_batch_size(8192);
+    for (field, sample) in schema.fields().iter().zip(batches[0].columns()) {
+        let path = || ColumnPath::new(vec![field.name().clone()]);
+        if [table::TIME, table::OFFSET].contains(&field.name().as_str()) {
+            properties = properties.set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED);
+        } else if !rarely_repeats(sample) {
+            continue;
+        }
+        properties = properties.set_column_dictionary_enabled(path(), false);
+    }
+    // Arrow's own schema is left out of the footer: readers should see the plain Parquet types.
+    let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
+    let (mut file, factory) =
+        ArrowWriter::try_new_with_options(Vec::new(), schema.clone(), options)?.into_serialized_writer()?;
+
+    // A column at a time, so that only one dictionary and one compressor are in memory and in the cache.
+    let (mut writers, mut row_group) = (factory.create_column_writers(0)?.into_iter(), file.next_row_group()?);
+    for (index, field) in schema.fields().iter().enumerate() {
+        let mut leaf_writers = Vec::new();
+        for batch in batches {
+            let leaves = compute_leaves(field, batch.column(index))?;
+            leaf_writers.extend(writers.by_ref().take(leaves.len() - leaf_writers.len()));
+            leaf_writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
+        }
+        leaf_writers.into_iter().try_for_each(|writer| writer.close()?.append_to_row_group(&mut row_group))?;
+    }
+    row_group.close()?;
+    file.into_inner()
+}
+
+/// Whether a dictionary would cost more than it saves.
+fn rarely_repeats(column: &dyn Array) -> bool {
+    match column.as_string_opt::<i32>() {
+        Some(texts) => texts.iter().take(SAMPLE_ROWS).collect::<HashSet<_>>().len() > texts.len().min(SAMPLE_ROWS) / 2,
+        None => *column.data_type() == DataType::Binary,
+    }
+}
+
+/// Joins pieces of one schema into a file, by copying their row groups. The output can be taken as it grows.
+#[derive(Default)]
+pub struct Joiner(Option<SerializedFileWriter<Vec<u8>>>);
+
+impl Joiner {
+    /// Returns the next bytes of the file.
+    pub fn append(&mut self, piece: Bytes) -> Result<Bytes> {
+        let footer =
+            ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional).parse_and_finish(&piece)?;
+        let file = match &mut self.0 {
+            Some(file) => file,
+            empty => {
+                let schema = footer.file_metadata().schema_descr().root_schema_ptr();
+                empty.insert(SerializedFileWriter::new(Vec::new(), schema, Arc::new(properties().build()))?)
+            }
+        };
+        file.inner_mut().reserve(piece.len());
+        for (group, source) in footer.row_groups().iter().enumerate() {
+            let mut target = file.next_row_group()?;
+            for (leaf, column) in source.columns().iter().enumerate() {
+                let closed = ColumnCloseResult {
+                    bytes_written: column.compressed_size().unsigned_abs(),
+                    rows_written: source.num_rows().unsigned_abs(),
+                    metadata: column.clone(),
+                    bloom_filter: None,
+                    column_index: footer.column_index().and_then(|index| index.get(group)?.get(leaf)).cloned(),
+                    offset_index: footer.offset_index().and_then(|index| index.get(group)?.get(leaf)).cloned(),
+                };
+                target.append_column(&piece, closed)?;
+            }
+            target.close()?;
+        }
+        Ok(std::mem::take(file.inner_mut()).into())
+    }
+
+    /// Returns the last bytes of the file.
+    pub fn finish(self) -> Result<Bytes> {
+        Ok(self.0.map(SerializedFileWriter::into_inner).transpose()?.unwrap_or_default().into())
+    }
+}

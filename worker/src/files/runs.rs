@@ -1,0 +1,208 @@
+//! A task's folder: for each sequence a folder of runs, each a data file and a manifest.
+//!
+//! A run counts once its manifest is in place, which is written last and atomically. Each manifest carries its own
+//! checksum, those of its pieces, and that of the manifest before it. So whatever a crash or a bad disk leaves,
+//! what is read back is an unbroken start of what was written.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use arrow_array::RecordBatch;
+use bytes::Bytes;
+use millrace_common::protocol::{Content, Sequence};
+use millrace_common::storage::Checksum;
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use super::encode;
+use crate::task::{Mark, Restored};
+
+/// A manifest of a later format is discarded, and its records are read again.
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    format: u32,
+    previous: Option<String>,
+    sequence: Sequence,
+    pub mark: Mark,
+    pub pieces: Vec<Piece>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Piece {
+    pub content: Content,
+    pub rows: u64,
+    pub bytes: u64,
+    run: usize,
+    position: u64,
+    checksum: String,
+}
+
+#[derive(Clone)]
+pub struct Runs {
+    folder: PathBuf,
+}
+
+impl Runs {
+    pub fn new(folder: PathBuf) -> Runs {
+        Runs { folder }
+    }
+
+    fn sequence_folder(&self, sequence: u64) -> PathBuf {
+        self.folder.join(sequence.to_string())
+    }
+
+    fn path(&self, sequence: u64, run: usize, extension: &str) -> PathBuf {
+        self.sequence_folder(sequence).join(format!("{run}.{extension}"))
+    }
+
+    /// Writes a run whose pieces have at most `most_rows` rows, and returns its size.
+    pub fn write(
+        &self,
+        sequence: Sequence,
+        run: usize,
+        mark: Mark,
+        contents: impl Iterator<Item = (Content, Vec<RecordBatch>)>,
+        most_rows: usize,
+    ) -> io::Result<u64> {
+        let (number, folder) = (sequence.number, self.sequence_folder(sequence.number));
+        let previous = run.checked_sub(1).map(|before| self.read_manifest(number, before)).transpose()?;
+        fs::create_dir_all(&folder)?;
+        let (mut file, mut pieces, mut position) = (File::create(self.path(number, run, "run"))?, Vec::new(), 0);
+        for (content, batches) in contents {
+            for batches in split(batches, if matches!(content, Content::Rows(_)) { most_rows } else { usize::MAX }) {
+                let encoded = encode::piece(&batches).map_err(io::Error::other)?;
+                file.write_all(&encoded)?;
+                let (rows, bytes) = (batches.iter().map(|batch| batch.num_rows() as u64).sum(), encoded.len() as u64);
+                pieces.push(Piece { content, rows, bytes, run, position, checksum: Checksum::of(&encoded) });
+                position += bytes;
+            }
+        }
+        file.sync_data()?;
+
+        let previous = previous.map(|(checksum, _)| checksum);
+        let json = serde_json::to_string(&Manifest { format: FORMAT, previous, sequence, mark, pieces })?;
+        let text = format!("{}\n{json}", Checksum::of(json.as_bytes()));
+        write_atomically(&self.path(number, run, "manifest"), text.as_bytes())?;
+        if run == 0 {
+            File::open(&self.folder)?.sync_all()?;
+        }
+        Ok(position + text.len() as u64)
+    }
+
+    /// Deletes all but the first `keep` runs of a sequence.
+    pub fn truncate(&self, sequence: u64, keep: usize) -> io::Result<()> {
+        let folder = self.sequence_folder(sequence);
+        if !folder.exists() {
+            return Ok(());
+        }
+        if keep == 0 {
+            return fs::remove_dir_all(folder);
+        }
+        for entry in fs::read_dir(folder)? {
+            let path = entry?.path();
+            let run = path.file_stem().and_then(|stem| stem.to_str()?.parse::<usize>().ok());
+            if run.is_none_or(|run| run >= keep) {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The manifests of a sequence's runs in order, for as long as each is whole and follows the one before.
+    pub fn manifests(&self, sequence: u64) -> impl Iterator<Item = io::Result<Manifest>> {
+        (0..).scan(None, move |previous, run| {
+            Some(self.read_manifest(sequence, run).and_then(|(checksum, manifest)| {
+                let follows = manifest.previous == previous.replace(checksum) && manifest.sequence.number == sequence;
+                if follows { Ok(manifest) } else { Err(damaged("a manifest does not follow the one before it")) }
+            }))
+        })
+    }
+
+    fn read_manifest(&self, sequence: u64, run: usize) -> io::Result<(String, Manifest)> {
+        let text = fs::read_to_string(self.path(sequence, run, "manifest"))?;
+        let whole = text.split_once('\n').filter(|(checksum, json)| *checksum == Checksum::of(json.as_bytes()));
+        let (checksum, json) = whole.ok_or_else(|| damaged("a manifest does not match its checksum"))?;
+        let manifest = serde_json::from_str(json).ok().filter(|manifest: &Manifest| manifest.format == FORMAT);
+        Ok((checksum.to_owned(), manifest.ok_or_else(|| damaged("a manifest has an unknown format"))?))
+    }
+
+    pub fn read(&self, sequence: u64, piece: &Piece) -> io::Result<Bytes> {
+        let mut file = File::open(self.path(sequence, piece.run, "run"))?;
+        let mut bytes = Vec::with_capacity(piece.bytes as usize);
+        file.seek(SeekFrom::Start(piece.position))?;
+        file.take(piece.bytes).read_to_end(&mut bytes)?;
+        if Checksum::of(&bytes) != piece.checksum {
+            return Err(damaged("a run does not match its checksum"));
+        }
+        Ok(bytes.into())
+    }
+
+    /// What an earlier process left that is whole. The rest is deleted.
+    pub fn restore(&self) -> Vec<Restored> {
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u64>().ok());
+        numbers.collect::<Vec<_>>().into_iter().filter_map(|number| self.restore_sequence(number)).collect()
+    }
+
+    fn restore_sequence(&self, number: u64) -> Option<Restored> {
+        let (mut sequence, mut marks) = (None, Vec::new());
+        for manifest in self.manifests(number) {
+            let checked = manifest.and_then(|manifest| {
+                manifest.pieces.iter().try_for_each(|piece| self.read(number, piece).map(drop))?;
+                Ok(manifest)
+            });
+            match checked {
+                Ok(manifest) => {
+                    marks.push((manifest.mark, manifest.pieces.iter().map(|piece| piece.bytes).sum()));
+                    sequence = Some(Sequence { end: None, ..manifest.sequence });
+                }
+                Err(error) if error.kind() == io::ErrorKind::NotFound => break,
+                Err(error) => {
+                    warn!(folder = ?self.folder, sequence = number, "local work will be read again: {error}");
+                    break;
+                }
+            }
+        }
+        // A leftover is harmless: it does not follow what is written next.
+        let _ = self.truncate(number, marks.len());
+        Some(Restored { sequence: sequence?, marks })
+    }
+
+    pub fn remove_all(&self) -> io::Result<()> {
+        if self.folder.exists() { fs::remove_dir_all(&self.folder) } else { Ok(()) }
+    }
+}
+
+/// After a crash the file has its old content or all of the new.
+pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
+    let unfinished = path.with_extension("new");
+    let mut file = File::create(&unfinished)?;
+    file.write_all(content)?;
+    file.sync_data()?;
+    fs::rename(unfinished, path)?;
+    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+}
+
+fn damaged(cause: &str) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, cause)
+}
+
+fn split(batches: Vec<RecordBatch>, most_rows: usize) -> Vec<Vec<RecordBatch>> {
+    let (mut parts, mut room) = (Vec::<Vec<RecordBatch>>::new(), 0);
+    for batch in batches {
+        let mut done = 0;
+        while done < batch.num_rows() {
+            if room == 0 {
+                parts.push(Vec::new());
+                room = most_rows;
+            }
+            let rows = room.min(batch.num_rows() - done);
+            parts.last_mut().expect("just pushed").push(batch.slice(done, rows));
+            (done, room) = (done + rows, room - rows);
+        }
+    }
+    parts
+}

@@ -1,0 +1,148 @@
+//! Turning a complete sequence's runs into objects. Names are new on each attempt, so each is written once.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use millrace_common::http::causes;
+use millrace_common::protocol::{Content, DataFile, Service};
+use millrace_common::storage::{Checksum, Owner, Storage};
+use object_store::buffered::BufWriter;
+use object_store::path::Path;
+use tokio::io::AsyncWriteExt;
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
+
+use super::Runs;
+use super::encode::Joiner;
+use super::runs::Piece;
+use crate::task::{Upload, UploadError};
+
+const LARGEST_FILE_BYTES: u64 = 512 << 20;
+const PART_BYTES: usize = 8 << 20;
+/// Files up to this size go several at a time, since each costs a round trip and little memory.
+const SMALL_FILE_BYTES: u64 = 1 << 20;
+const SMALL_FILES_AT_ONCE: usize = 8;
+
+type Result<T> = std::result::Result<T, UploadError>;
+
+pub struct Uploader {
+    pub runs: Runs,
+    pub storage: Storage,
+    pub upload: Upload,
+    pub cancel: CancellationToken,
+}
+
+impl Uploader {
+    pub async fn run(&self) -> Result<Vec<DataFile>> {
+        let Upload { plan, sequence, runs: count, .. } = &self.upload;
+        let (runs, number, count) = (self.runs.clone(), sequence.number, *count);
+        let manifests = blocking(move || runs.manifests(number).take(count).collect::<io::Result<Vec<_>>>()).await?;
+        if manifests.last().map(|last| &last.mark.cursor) != sequence.end.as_ref() {
+            return Err(UploadError::Damaged("the runs do not reach the sequence's end".into()));
+        }
+
+        let spec = &plan.recipes[&sequence.spec_version].spec;
+        let (owner, attempt) =
+            (Owner { pipeline_uid: plan.pipeline_uid.clone(), group: plan.group, sequence: number }, fastrand::u64(..));
+        let packed = pack(manifests.into_iter().flat_map(|manifest| manifest.pieces), spec.tuning.max_rows_per_segment);
+        let named = packed
+            .into_iter()
+            .enumerate()
+            .map(|(index, pieces)| (owner.path(&spec.schema.data_source, pieces[0].content, attempt, index), pieces));
+        let (small, large): (Vec<_>, Vec<_>) = named.partition(|(_, pieces)| size(pieces) <= SMALL_FILE_BYTES);
+        let mut files = Vec::new();
+        for (batch, at_once) in [(small, SMALL_FILES_AT_ONCE), (large, 1)] {
+            let uploads = stream::iter(batch).map(|(path, pieces)| self.file(path, pieces)).buffer_unordered(at_once);
+            files.extend(uploads.try_collect::<Vec<_>>().await?);
+        }
+        Ok(files)
+    }
+
+    async fn file(&self, path: String, pieces: Vec<Piece>) -> Result<DataFile> {
+        let object = BufWriter::with_capacity(self.storage.objects().clone(), Path::from(path.as_str()), PART_BYTES);
+        let mut output = Output { object: object.with_max_concurrency(2), checksum: Checksum::default(), bytes: 0 };
+        let (content, rows) = (pieces[0].content, pieces.iter().map(|piece| piece.rows).sum());
+        if let Err(error) = self.copy(pieces, &mut output).await {
+            // This drops the parts of an object that does not exist yet. A finished one is never deleted here.
+            let _ = output.object.abort().await;
+            return Err(error);
+        }
+        output.object.shutdown().await.map_err(|error| self.waiting(&error))?;
+        let (storage, written) = (self.storage.clone(), path.clone());
+        let synced = spawn_blocking(move || storage.sync(&written)).await.map_err(io::Error::other).flatten();
+        synced.map_err(|error| self.waiting(&error))?;
+        Ok(DataFile { path, content, rows, bytes: output.bytes, checksum: output.checksum.finish() })
+    }
+
+    async fn copy(&self, pieces: Vec<Piece>, output: &mut Output) -> Result<()> {
+        let (mut joiner, alone) = (Joiner::default(), pieces.len() == 1);
+        for piece in pieces {
+            if self.cancel.is_cancelled() {
+                return Err(UploadError::Waiting(Service::Storage, "the upload is no longer wanted".into()));
+            }
+            let (runs, sequence) = (self.runs.clone(), self.upload.sequence.number);
+            let next = blocking(move || {
+                let piece = runs.read(sequence, &piece)?;
+                Ok((if alone { piece } else { joiner.append(piece).map_err(io::Error::other)? }, joiner))
+            });
+            let bytes;
+            (bytes, joiner) = next.await?;
+            output.put(bytes).await.map_err(|error| self.waiting(&error))?;
+        }
+        let footer = blocking(move || joiner.finish().map_err(io::Error::other)).await?;
+        output.put(footer).await.map_err(|error| self.waiting(&error))
+    }
+
+    fn waiting(&self, error: &(dyn std::error::Error + 'static)) -> UploadError {
+        let (url, cause) = (self.storage.url(), causes(error));
+        UploadError::Waiting(Service::Storage, format!("waiting for the object store at {url}: {cause}"))
+    }
+}
+
+struct Output {
+    object: BufWriter,
+    checksum: Checksum,
+    bytes: u64,
+}
+
+impl Output {
+    async fn put(&mut self, bytes: Bytes) -> object_store::Result<()> {
+        self.checksum.add(&bytes);
+        self.bytes += bytes.len() as u64;
+        self.object.put(bytes).await
+    }
+}
+
+/// Work on local files. What is missing or altered is read again; any other failure of the disk is waited out.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T> {
+    spawn_blocking(work).await.map_err(io::Error::other).flatten().map_err(|error| match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::InvalidData | io::ErrorKind::Other => {
+            UploadError::Damaged(error.to_string())
+        }
+        _ => UploadError::Waiting(Service::Disk, format!("waiting for the worker's disk: {error}")),
+    })
+}
+
+fn size(pieces: &[Piece]) -> u64 {
+    pieces.iter().map(|piece| piece.bytes).sum()
+}
+
+/// The pieces of each file: those of one content, in order, for as long as the file stays within its limits.
+fn pack(pieces: impl Iterator<Item = Piece>, most_rows: u64) -> Vec<Vec<Piece>> {
+    let mut files = BTreeMap::<Content, Vec<Vec<Piece>>>::new();
+    for piece in pieces {
+        let fits = |file: &&mut Vec<Piece>| {
+            let rows = file.iter().map(|piece| piece.rows).sum::<u64>() + piece.rows;
+            size(file) + piece.bytes <= LARGEST_FILE_BYTES
+                && (rows <= most_rows || !matches!(piece.content, Content::Rows(_)))
+        };
+        let of_content = files.entry(piece.content).or_default();
+        match of_content.last_mut().filter(fits) {
+            Some(file) => file.push(piece),
+            None => of_content.push(vec![piece]),
+        }
+    }
+    files.into_values().flatten().collect()
+}

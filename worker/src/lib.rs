@@ -1,0 +1,140 @@
+//! The process that moves the data. It runs the tasks that a supervisor assigns, each on a thread of its own.
+//!
+//! [`task`] decides. The rest reads Kafka, decodes rows, writes files and serves the chat routes.
+
+mod chat;
+mod files;
+mod home;
+mod intake;
+mod outside;
+mod roster;
+mod rows;
+mod runner;
+mod source;
+mod stats;
+pub mod task;
+mod uplink;
+
+use std::convert::Infallible;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use home::Home;
+use millrace_common::http::metric;
+use millrace_common::protocol::{HEARTBEAT_PERIOD, Heartbeat, HeartbeatReply, Refusal, WorkerId};
+use outside::Outside;
+use roster::Roster;
+use task::Budget;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+use uplink::Uplink;
+
+/// How long a clean stop waits for the disk.
+const STOP_TIMEOUT: Duration = Duration::from_secs(25);
+
+pub struct Config {
+    pub data_dir: PathBuf,
+    /// At least one.
+    pub supervisors: Vec<String>,
+    /// Where supervisors and operators reach this worker.
+    pub url: String,
+    pub capacity: usize,
+    pub limits: Budget,
+    pub http: reqwest::Client,
+}
+
+pub struct Worker {
+    id: WorkerId,
+    url: String,
+    capacity: usize,
+    disabled: AtomicBool,
+    outside: Arc<Outside>,
+    roster: Mutex<Roster>,
+}
+
+impl Worker {
+    /// Takes over the data folder. Must be called within a Tokio runtime.
+    pub fn open(config: Config) -> std::io::Result<Arc<Worker>> {
+        let Config { data_dir, supervisors, url, capacity, limits, http } = config;
+        let home = Home::open(&data_dir)?;
+        let outside = Arc::new(Outside::new(Uplink::new(http, supervisors), limits.memory));
+        let (id, roster) = (home.id.clone(), Mutex::new(Roster::new(home, outside.clone(), limits)));
+        Ok(Arc::new(Worker { id, url, capacity, disabled: AtomicBool::new(false), outside, roster }))
+    }
+
+    pub fn routes(self: &Arc<Self>) -> axum::Router {
+        chat::routes(self.clone())
+    }
+
+    /// In Prometheus's text format.
+    pub fn metrics(&self) -> String {
+        let read = self.outside.records_read.load(Ordering::Relaxed);
+        metric("millrace_records_read_total", "counter", "Kafka records that this process has taken in.", read)
+            + &metric("millrace_worker_tasks", "gauge", "Tasks that run on this worker.", self.roster().len() as u64)
+    }
+
+    /// Reports to the supervisor until `stop`. Then every task persists what it has read, which needs only the disk.
+    pub async fn run(&self, stop: CancellationToken) {
+        stop.run_until_cancelled(self.send_heartbeats()).await;
+        let mut tasks = self.roster().close();
+        let ended = async {
+            for reports in &mut tasks {
+                while reports.changed().await.is_ok() {}
+            }
+        };
+        if tokio::time::timeout(STOP_TIMEOUT, ended).await.is_err() {
+            warn!("not every task has persisted in time; what is missing will be read again");
+        }
+    }
+
+    fn roster(&self) -> MutexGuard<'_, Roster> {
+        self.roster.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn send_heartbeats(&self) -> Infallible {
+        let (mut failures, mut known_epoch) = (0, None);
+        let (mut trial, mut storage_works) = (JoinSet::new(), false);
+        loop {
+            storage_works = trial.try_join_next().map_or(storage_works, |works| works.unwrap_or(false));
+            match self.heartbeat(storage_works).await {
+                Ok(reply) => {
+                    if known_epoch.replace(reply.epoch) != Some(reply.epoch) || failures > 0 {
+                        info!(worker = self.id, epoch = reply.epoch, "registered with the supervisor");
+                    }
+                    failures = 0;
+                    storage_works &= reply.try_storage.is_some();
+                    if let Some(url) = reply.try_storage.filter(|_| trial.is_empty()) {
+                        let (outside, id) = (self.outside.clone(), self.id.clone());
+                        trial.spawn(async move { outside.try_storage(&url, &id).await });
+                    }
+                }
+                Err(refusal) => {
+                    failures += 1;
+                    if failures == 10 {
+                        warn!("waiting for a supervisor: {refusal}");
+                    }
+                }
+            }
+            // Quick at first: another supervisor may answer, or this one may be starting beside us.
+            let hurry = (1..self.outside.uplink.supervisors() + 5).contains(&failures);
+            tokio::time::sleep(if hurry { HEARTBEAT_PERIOD / 10 } else { HEARTBEAT_PERIOD }).await;
+        }
+    }
+
+    async fn heartbeat(&self, storage_works: bool) -> Result<HeartbeatReply, Refusal> {
+        let ((tasks, dormant), disabled) = (self.roster().reports(), self.disabled.load(Ordering::Relaxed));
+        let (id, url) = (self.id.clone(), self.url.clone());
+        let heartbeat = Heartbeat { id, url, capacity: self.capacity, disabled, storage_works, tasks, dormant };
+        let reply: HeartbeatReply = self.outside.uplink.heartbeat(&heartbeat).await?;
+        let mut roster = self.roster();
+        if !roster.admits(reply.epoch) {
+            self.outside.uplink.move_on();
+            return Err(Refusal::Unavailable("the supervisor that answers has been replaced".into()));
+        }
+        reply.retired.iter().for_each(|task| roster.retire(task));
+        Ok(reply)
+    }
+}

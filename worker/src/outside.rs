@@ -1,0 +1,86 @@
+//! What all tasks of a worker share: the line to the supervisor, the object store, and a limit on uploads.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use millrace_common::kafka::Client;
+use millrace_common::protocol::{DataFile, Service};
+use millrace_common::storage::Storage;
+use object_store::ObjectStoreExt;
+use object_store::path::Path;
+use tokio::sync::{Mutex, Semaphore};
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
+
+use crate::files::{Runs, Uploader};
+use crate::task::{Upload, UploadError};
+use crate::uplink::Uplink;
+
+/// The part of the memory limit that admits one more upload at a time.
+const MEMORY_PER_UPLOAD: u64 = 128 << 20;
+const IDENTITY_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub struct Outside {
+    pub runtime: tokio::runtime::Handle,
+    pub uplink: Uplink,
+    pub records_read: AtomicU64,
+    storage: Mutex<Option<Storage>>,
+    uploads: Semaphore,
+}
+
+impl Outside {
+    pub fn new(uplink: Uplink, memory_limit: u64) -> Outside {
+        Outside {
+            runtime: tokio::runtime::Handle::current(),
+            uplink,
+            records_read: AtomicU64::new(0),
+            storage: Mutex::new(None),
+            uploads: Semaphore::new((memory_limit / MEMORY_PER_UPLOAD).clamp(2, 64) as usize),
+        }
+    }
+
+    async fn storage(&self, url: &str) -> Result<Storage, String> {
+        let mut opened = self.storage.lock().await;
+        if let Some(storage) = opened.as_ref().filter(|storage| storage.url() == url) {
+            return Ok(storage.clone());
+        }
+        let url = url.to_owned();
+        let storage = spawn_blocking(move || Storage::open(&url)).await.map_err(|error| error.to_string())??;
+        Ok(opened.insert(storage).clone())
+    }
+
+    /// Whether this worker can write to the store.
+    pub async fn try_storage(&self, url: &str, worker: &str) -> bool {
+        let Ok(storage) = self.storage(url).await else { return false };
+        storage.objects().put(&Path::from(format!(".probes/{worker}")), "ok".into()).await.is_ok()
+    }
+
+    pub async fn upload(
+        &self,
+        upload: Upload,
+        runs: Runs,
+        kafka: Option<Arc<Client>>,
+        cancel: CancellationToken,
+    ) -> Result<Vec<DataFile>, UploadError> {
+        let checked = upload.clone();
+        let confirmed = spawn_blocking(move || confirm_identity(kafka.as_deref(), &checked)).await;
+        confirmed
+            .map_err(|error| error.to_string())
+            .flatten()
+            .map_err(|cause| UploadError::Waiting(Service::Kafka, cause))?;
+        let storage =
+            self.storage(&upload.plan.storage).await.map_err(|cause| UploadError::Waiting(Service::Storage, cause))?;
+        let _turn = self.uploads.acquire().await;
+        Uploader { runs, storage, upload, cancel }.run().await
+    }
+}
+
+/// A consumer reads on without a word when its topic is deleted and created again. Asking after the last record
+/// was read proves that all of them came from the log that the offsets belong to.
+fn confirm_identity(kafka: Option<&Client>, Upload { plan, sequence, .. }: &Upload) -> Result<(), String> {
+    let found = kafka.ok_or("waiting for a Kafka consumer")?.identity(&sequence.start, IDENTITY_TIMEOUT);
+    let found = found.map_err(|error| format!("waiting for Kafka to confirm the topic's id: {error}"))?;
+    let mismatch = sequence.start.keys().find_map(|partition| plan.source.identity.mismatch(&found, &partition.topic));
+    mismatch.map_or(Ok(()), |cause| Err(format!("{cause}; reset the pipeline to read the new one")))
+}

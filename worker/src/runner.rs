@@ -1,0 +1,276 @@
+//! The thread that owns a task. It takes commands between batches, and hands all that can be slow to others.
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, mpsc};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use millrace_common::kafka::{KafkaError, Properties};
+use millrace_common::protocol::{Plan, Report, TaskId, TaskStatus, routes};
+use millrace_common::time::{Moment, now};
+use tokio::sync::{oneshot, watch};
+use tokio_util::sync::CancellationToken;
+use tracing::{info, warn};
+
+use crate::files::{Job, Runs, Scribe};
+use crate::intake::{Buffers, TableIntake};
+use crate::outside::Outside;
+use crate::source::{self, Source};
+use crate::stats::Stats;
+use crate::task::{Budget, Effect, Event, Task};
+
+const REPORT_EVERY: Duration = Duration::from_millis(100);
+const RECONNECT_AFTER: Duration = Duration::from_secs(1);
+
+type Command = Box<dyn FnOnce(&mut Runner) + Send>;
+
+/// The way to a task's thread.
+#[derive(Clone)]
+pub struct Mailbox {
+    commands: mpsc::Sender<Command>,
+    thread: Thread,
+}
+
+impl Mailbox {
+    fn post(&self, command: impl FnOnce(&mut Runner) + Send + 'static) {
+        // A task that has ended needs no more news.
+        let _ = self.commands.send(Box::new(command));
+        self.thread.unpark();
+    }
+
+    pub fn send(&self, event: Event) {
+        self.post(|runner| runner.step(event));
+    }
+
+    /// `None` if the task has ended.
+    pub async fn ask<T: Send + 'static>(&self, question: impl FnOnce(&mut Runner) -> T + Send + 'static) -> Option<T> {
+        let (reply, answer) = oneshot::channel();
+        self.post(|runner| drop(reply.send(question(runner))));
+        answer.await.ok()
+    }
+
+    pub fn set_budget(&self, budget: Budget) {
+        self.post(move |runner| {
+            runner.step(Event::Budget(budget));
+            runner.must_reposition = true;
+        });
+    }
+
+    /// Ends the task for good, and deletes its local work.
+    pub fn retire(&self) {
+        self.post(|runner| runner.ending = Some(Ending::Retired));
+    }
+
+    /// Persists all that the task has read, and ends it.
+    pub fn shut_down(&self) {
+        self.post(|runner| {
+            runner.ending.get_or_insert(Ending::Shutdown);
+            runner.step(Event::Shutdown);
+        });
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ending {
+    Shutdown,
+    Retired,
+}
+
+pub struct Runner {
+    pub task: Task,
+    pub stats: Stats,
+    outside: Arc<Outside>,
+    mailbox: Mailbox,
+    runs: Runs,
+    scribe: Scribe,
+    buffers: Buffers,
+    source: Option<Source>,
+    /// What the source was made from: its settings, and the count of resets.
+    source_key: (Properties, u64),
+    reconnect_at: Moment,
+    must_reposition: bool,
+    kafka_error: Option<String>,
+    upload: CancellationToken,
+    ending: Option<Ending>,
+}
+
+/// Starts a task. Its reports go to the returned channel, which closes when its thread has ended.
+pub fn start(
+    id: TaskId,
+    plan: Arc<Plan>,
+    budget: Budget,
+    runs: Runs,
+    outside: Arc<Outside>,
+) -> std::io::Result<(Mailbox, watch::Receiver<Report>)> {
+    let (commands, inbox) = mpsc::channel::<Command>();
+    let first = Report { task: id.clone(), plan: plan.version, started: now(), ..Report::default() };
+    let (reports, receiver) = watch::channel(first);
+    let own_commands = commands.clone();
+    let run = move || {
+        let mailbox = Mailbox { commands: own_commands, thread: thread::current() };
+        let persisted = mailbox.clone();
+        let scribe = match Scribe::start(runs.clone(), move |result| persisted.send(Event::Persisted(result))) {
+            Ok(scribe) => scribe,
+            Err(error) => return warn!(task = id, "cannot start a thread: {error}"),
+        };
+        let restored = runs.restore();
+        info!(task = id, restored_runs = restored.iter().map(|one| one.marks.len()).sum::<usize>(), "task started");
+        let (task, effects) = Task::new(id, plan, restored, budget, now());
+        let mut runner = Runner {
+            task,
+            stats: Stats::default(),
+            outside,
+            mailbox,
+            runs,
+            scribe,
+            buffers: Buffers::default(),
+            source: None,
+            source_key: Default::default(),
+            reconnect_at: Moment::ZERO,
+            must_reposition: true,
+            kafka_error: None,
+            upload: CancellationToken::new(),
+            ending: None,
+        };
+        effects.into_iter().for_each(|effect| runner.perform(effect));
+        runner.run(&inbox, &reports);
+    };
+    let thread = thread::Builder::new().name("task".into()).spawn(run)?.thread().clone();
+    Ok((Mailbox { commands, thread }, receiver))
+}
+
+impl Runner {
+    fn run(mut self, inbox: &mpsc::Receiver<Command>, reports: &watch::Sender<Report>) {
+        let mut reported = Moment::ZERO;
+        while self.scribe.is_alive() {
+            inbox.try_iter().for_each(|command| command(&mut self));
+            match self.ending {
+                Some(Ending::Retired) => break,
+                Some(Ending::Shutdown) if self.task.has_stopped() => break,
+                _ => {}
+            }
+            let busy = self.read().unwrap_or_else(|error| self.lose_source(&error));
+            self.step(Event::Tick);
+            if now() >= reported + REPORT_EVERY || reports.borrow().plan != self.task.plan().version {
+                reported = now();
+                let report = self.report(&reports.borrow());
+                reports.send_replace(report);
+            }
+            if !busy && !self.must_reposition {
+                thread::park_timeout(REPORT_EVERY);
+            }
+        }
+        self.upload.cancel();
+        self.scribe.finish();
+        if self.ending == Some(Ending::Retired)
+            && let Err(error) = self.runs.remove_all()
+        {
+            warn!(task = self.task.id(), "cannot delete local work: {error}");
+        }
+        info!(task = self.task.id(), "task ended");
+    }
+
+    pub fn step(&mut self, event: Event) {
+        for effect in self.task.step(event, now()) {
+            self.perform(effect);
+        }
+    }
+
+    /// Reads one batch, if the task wants any. Returns whether there may be more at once.
+    fn read(&mut self) -> Result<bool, KafkaError> {
+        let (now, repositioning) = (now(), std::mem::take(&mut self.must_reposition));
+        if self.task.status() == TaskStatus::Stopped {
+            self.source = None;
+            return Ok(false);
+        }
+        let connected = (repositioning || self.source.is_none()) && self.connect(now)?;
+        let Some(source) = &mut self.source else { return Ok(false) };
+        if connected || repositioning || source.is_due(now) {
+            source.follow(&self.task.resume_points(), now)?;
+        }
+        let mut busy = false;
+        if self.task.wants_records() {
+            let mut intake =
+                TableIntake { task: &mut self.task, buffers: &mut self.buffers, stats: &mut self.stats, now, read: 0 };
+            busy = source.pump(&mut intake, now)?;
+            self.outside.records_read.fetch_add(intake.read, Ordering::Relaxed);
+            self.kafka_error.take_if(|_| intake.read > 0);
+        }
+        if let Some((lost, failure)) = source.take_troubles() {
+            self.step(Event::Source { lost, failure });
+        }
+        Ok(busy)
+    }
+
+    /// Makes a new source if there is none or the old one no longer fits. Returns whether it has.
+    fn connect(&mut self, now: Moment) -> Result<bool, KafkaError> {
+        let (wanted, memory) = (&self.task.plan().source, self.task.budget().memory);
+        let key = (source::settings(&wanted.properties, memory), wanted.resets);
+        if self.source.is_some() && key == self.source_key || self.source.is_none() && now < self.reconnect_at {
+            return Ok(false);
+        }
+        self.source = None;
+        self.source = Some(Source::new(&key.0, memory)?);
+        self.source_key = key;
+        self.step(Event::Source { lost: Vec::new(), failure: None });
+        Ok(true)
+    }
+
+    fn lose_source(&mut self, error: &KafkaError) -> bool {
+        warn!(task = self.task.id(), "the Kafka consumer is replaced: {error}");
+        (self.source, self.reconnect_at) = (None, now() + RECONNECT_AFTER);
+        self.step(Event::Source { lost: Vec::new(), failure: Some(format!("the Kafka consumer failed: {error}")) });
+        false
+    }
+
+    fn report(&mut self, before: &Report) -> Report {
+        let latest_error = self.source.as_ref().and_then(|source| source.client().take_error());
+        self.kafka_error = latest_error.or(self.kafka_error.take());
+        let report = Report { kafka_error: self.kafka_error.clone(), ..self.task.report() };
+        self.stats.sample(report.totals, now());
+        for (_, trouble) in report.troubles.iter().filter(|(service, _)| !before.troubles.contains_key(service)) {
+            warn!(task = report.task, "{trouble}");
+        }
+        report
+    }
+
+    fn perform(&mut self, effect: Effect) {
+        let (outside, mailbox) = (self.outside.clone(), self.mailbox.clone());
+        let runtime = &self.outside.runtime;
+        match effect {
+            Effect::Persist { sequence, index, mark } => {
+                let limit = self.task.plan().recipes[&sequence.spec_version].spec.tuning.max_rows_per_segment;
+                let (buffer, most_rows) = (self.buffers.take(sequence.number), limit.try_into().unwrap_or(usize::MAX));
+                self.scribe.send(Job::Persist { sequence, index, mark: Box::new(mark), buffer, most_rows });
+            }
+            Effect::Rewind { sequence, keep } => {
+                self.buffers.take(sequence);
+                self.scribe.send(Job::Truncate { sequence, keep });
+            }
+            Effect::Reposition => {
+                self.must_reposition = true;
+                self.buffers.forget_old_specs(&self.task);
+            }
+            Effect::Checkpoint(request) => drop(runtime.spawn(async move {
+                mailbox.send(Event::CheckpointAnswered(outside.uplink.call(routes::CHECKPOINT, &request).await));
+            })),
+            Effect::Upload(upload) => {
+                self.upload = CancellationToken::new();
+                let (runs, cancel) = (self.runs.clone(), self.upload.clone());
+                let client = self.source.as_ref().map(|source| source.client().clone());
+                runtime.spawn(async move {
+                    let attempt = upload.attempt;
+                    mailbox
+                        .send(Event::Uploaded { attempt, result: outside.upload(upload, runs, client, cancel).await });
+                });
+            }
+            Effect::CancelUpload => self.upload.cancel(),
+            Effect::Publish { attempt, request } => drop(runtime.spawn(async move {
+                mailbox.send(Event::PublishAnswered {
+                    attempt,
+                    answer: outside.uplink.call(routes::PUBLISH, &request).await,
+                });
+            })),
+        }
+    }
+}
