@@ -1,1 +1,8 @@
+//! Every test that spans crates, in one binary so that it links once.
+//! Those that need Kafka, PostgreSQL or S3 are ignored by a plain `cargo test`, and run by `tests/run`.
+#![allow(clippy::unwrap_used)]
 
+mod sim;
+mod store;
+mod support;
+mod system;

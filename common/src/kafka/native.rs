@@ -32,6 +32,8 @@ pub struct Client {
     queue: NonNull<rd_kafka_queue_t>,
     inbox: Arc<Inbox>,
     read_committed: bool,
+    /// The brokers that have not failed to describe topics since they were listed.
+    pub(super) brokers: Mutex<Vec<i32>>,
 }
 
 // SAFETY: librdkafka's handles and queues are thread-safe, and `fetch` admits one thread only.
@@ -73,7 +75,7 @@ impl Client {
             let _owned_by_handle = ManuallyDrop::new(native);
             let queue = NonNull::new(rd_kafka_queue_get_consumer(handle.as_ptr())).expect("a group id is set");
             rd_kafka_queue_cb_event_enable(queue.as_ptr(), Some(on_data), opaque);
-            Ok(Client { handle, queue, inbox, read_committed })
+            Ok(Client { handle, queue, inbox, read_committed, brokers: Mutex::default() })
         }
     }
 
@@ -135,28 +137,38 @@ impl Client {
         }
     }
 
-    pub(super) fn topic_names(&self, timeout: Duration) -> Result<Vec<String>> {
+    /// The ids of the brokers and, if asked for, the names of all topics.
+    pub(super) fn metadata(&self, all_topics: bool, timeout: Duration) -> Result<(Vec<i32>, Vec<String>)> {
         let mut metadata = ptr::null();
         // SAFETY: the handle is live, and on success `metadata` is valid until we destroy it.
         unsafe {
-            match rd_kafka_metadata(self.handle.as_ptr(), 1, ptr::null_mut(), &mut metadata, millis(timeout)) {
+            match rd_kafka_metadata(
+                self.handle.as_ptr(),
+                all_topics.into(),
+                ptr::null_mut(),
+                &mut metadata,
+                millis(timeout),
+            ) {
                 RD_KAFKA_RESP_ERR_NO_ERROR => {}
                 code => return Err(KafkaError(text(rd_kafka_err2str(code)))),
             }
-            let topics = slice((*metadata).topics, (*metadata).topic_cnt as usize);
-            let names = topics.iter().map(|topic| text(topic.topic)).collect();
+            let brokers = slice((*metadata).brokers, (*metadata).broker_cnt as usize).iter().map(|broker| broker.id);
+            let topics =
+                slice((*metadata).topics, (*metadata).topic_cnt as usize).iter().map(|topic| text(topic.topic));
+            let found = (brokers.collect(), topics.collect());
             rd_kafka_metadata_destroy(metadata);
-            Ok(names)
+            Ok(found)
         }
     }
 
     /// Asks a broker about topics. Those that do not exist are left out.
-    pub(super) fn describe(&self, names: &[String], timeout: Duration) -> Result<Vec<TopicInfo>> {
+    pub(super) fn describe(&self, broker: i32, names: &[String], timeout: Duration) -> Result<Vec<TopicInfo>> {
         let names: Vec<CString> = names.iter().filter_map(|name| CString::new(name.as_str()).ok()).collect();
         let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
         // SAFETY: the names outlive the call, which copies them. All that is read belongs to the live event.
         unsafe {
             let event = self.admin(timeout, |options, queue| {
+                rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
                 let topics = rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
                 rd_kafka_DescribeTopics(self.handle.as_ptr(), topics, options, queue);
                 rd_kafka_TopicCollection_destroy(topics);
@@ -211,11 +223,10 @@ impl Client {
         timeout: Duration,
         request: impl FnOnce(*mut rd_kafka_AdminOptions_t, *mut rd_kafka_queue_t),
     ) -> Result<Event> {
-        let mut ignored = [0 as c_char; 128];
         // SAFETY: the handle is live. The options and the queue are created, used and destroyed here.
         unsafe {
             let options = rd_kafka_AdminOptions_new(self.handle.as_ptr(), rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
-            rd_kafka_AdminOptions_set_request_timeout(options, millis(timeout), ignored.as_mut_ptr(), ignored.len());
+            rd_kafka_AdminOptions_set_request_timeout(options, millis(timeout), ptr::null_mut(), 0);
             let queue = rd_kafka_queue_new(self.handle.as_ptr());
             request(options, queue);
             let event = rd_kafka_queue_poll(queue, millis(timeout * 2 + Duration::from_secs(1)));

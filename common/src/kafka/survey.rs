@@ -1,6 +1,7 @@
 //! Questions to a Kafka cluster. Each call blocks for some seconds at most.
 
 use std::collections::BTreeSet;
+use std::sync::PoisonError;
 use std::time::Duration;
 
 use rdkafka::Offset;
@@ -51,7 +52,7 @@ impl Client {
             Topics::One(name) => vec![name.clone()],
             Topics::Pattern(pattern) => {
                 let pattern = whole_name_regex(pattern).map_err(KafkaError)?;
-                let all = self.explained(self.topic_names(TIMEOUT))?;
+                let (_, all) = self.explained(self.metadata(true, TIMEOUT))?;
                 all.into_iter().filter(|name| pattern.is_match(name) && !is_internal(name)).collect()
             }
         };
@@ -90,9 +91,19 @@ impl Client {
     }
 
     fn identify(&self, names: &[String], timeout: Duration) -> Result<(Identity, Vec<TopicInfo>), KafkaError> {
-        let found = if names.is_empty() { Vec::new() } else { self.explained(self.describe(names, timeout))? };
+        let found = if names.is_empty() { Vec::new() } else { self.explained(self.describe_anywhere(names, timeout))? };
         let topics = found.iter().filter_map(|topic| Some((topic.name.clone(), topic.id.clone()?))).collect();
         Ok((Identity { cluster: self.cluster_id(timeout), topics }, found))
+    }
+
+    /// Stays with one broker until it fails. Left to itself, librdkafka would ask a random one, dead or alive.
+    fn describe_anywhere(&self, names: &[String], timeout: Duration) -> Result<Vec<TopicInfo>, KafkaError> {
+        let brokers = || self.brokers.lock().unwrap_or_else(PoisonError::into_inner);
+        if brokers().is_empty() {
+            *brokers() = self.metadata(false, timeout)?.0;
+        }
+        let broker = brokers().first().copied().ok_or_else(|| KafkaError("the cluster lists no broker".into()))?;
+        self.describe(broker, names, timeout).inspect_err(|_| brokers().retain(|other| *other != broker))
     }
 
     /// A failed request says only that it timed out. The connection's last error says why.

@@ -1,0 +1,58 @@
+//! A seeded simulation of the deciding code that ships: the supervisor's brain and the worker's task.
+//!
+//! Everything around them is a model on a fake clock: the network, the SQL store, Kafka, disks, the object store.
+//! A checker that shares nothing with them watches each step.
+
+mod checker;
+mod faults;
+mod scenarios;
+mod supervisor;
+mod worker;
+mod world;
+
+use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use checker::Coverage;
+
+fn number_from(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().unwrap())
+}
+
+/// `SIM_SEEDS=1000000` runs more. `SIM_SEED=7` replays one, and with `--nocapture` prints every change.
+#[test]
+fn no_seed_loses_repeats_storms_or_sticks() {
+    if let Some(seed) = number_from("SIM_SEED") {
+        faults::run(seed, true);
+        return;
+    }
+    let (seeds, next) = (number_from("SIM_SEEDS").unwrap_or(2000), AtomicU64::new(0));
+    let run_some = || {
+        let mut coverage = Coverage::default();
+        while let Some(seed) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| *seed < seeds) {
+            let Ok(one) = catch_unwind(|| faults::run(seed, false)) else {
+                next.store(seeds, Ordering::Relaxed);
+                panic!("seed {seed} failed; replay it with SIM_SEED={seed} cargo test no_seed -- --nocapture");
+            };
+            coverage.add(&one);
+        }
+        coverage
+    };
+    let mut coverage = Coverage::default();
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..std::thread::available_parallelism().unwrap().get()).map(|_| scope.spawn(run_some)).collect();
+        threads.into_iter().for_each(|thread| coverage.add(&thread.join().unwrap()));
+    });
+    println!("{seeds} seeds: {coverage:#?}");
+    // A simulation that never reaches the hard cases proves nothing.
+    for case in ["rewinds", "promotions", "takeovers", "unknown outcomes", "restored runs", "stale publishes", "gaps"] {
+        assert!(coverage.of(case) > seeds / 100, "too few {case}");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..10 {
+        assert_eq!(faults::run(seed, false), faults::run(seed, false));
+    }
+}

@@ -1,0 +1,290 @@
+//! millrace as an operator has it: processes, flags and routes.
+
+use std::collections::BTreeSet;
+use std::ops::{Deref, DerefMut};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use reqwest::Method;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::{BINARY, Kafka, Process, S3, block_on, free_port, until, until_some};
+
+pub const SUPERVISORS: &str = "/druid/indexer/v1/supervisor";
+
+/// A spec for the pipeline `events`, with `changes` merged into its three parts.
+pub fn spec(kafka: &Kafka, topic: &str, changes: Value) -> Value {
+    fn merge(into: &mut Value, changes: Value) {
+        match changes {
+            Value::Object(entries) => entries.into_iter().for_each(|(key, value)| merge(&mut into[key], value)),
+            other => *into = other,
+        }
+    }
+    let mut parts = json!({
+        "dataSchema": {
+            "dataSource": "events",
+            "timestampSpec": {"column": "time"},
+            "dimensionsSpec": {"dimensions": [{"type": "long", "name": "n"}, "text"]},
+            "granularitySpec": {"rollup": false}
+        },
+        "ioConfig": {
+            "topic": topic,
+            "useEarliestOffset": true,
+            "inputFormat": {"type": "json"},
+            "consumerProperties": {"bootstrap.servers": kafka.servers}
+        }
+    });
+    merge(&mut parts, changes);
+    json!({"type": "kafka", "spec": parts})
+}
+
+/// The status and the body, which is a JSON string if it is not JSON. The status is 0 if nothing answers.
+pub fn call(method: &str, url: &str, body: Value) -> (u16, Value) {
+    static CLIENT: std::sync::LazyLock<reqwest::Client> = std::sync::LazyLock::new(|| {
+        reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(Duration::from_secs(200)).build().unwrap()
+    });
+    let request = CLIENT.request(Method::from_bytes(method.as_bytes()).unwrap(), url);
+    let reply = block_on(async {
+        let response = if body.is_null() { request } else { request.json(&body) }.send().await?;
+        reqwest::Result::Ok((response.status().as_u16(), response.text().await?))
+    });
+    let (status, text) = reply.unwrap_or_else(|error| (0, error.to_string()));
+    (status, serde_json::from_str(&text).unwrap_or(text.into()))
+}
+
+pub struct Node {
+    process: Process,
+    pub url: String,
+    pub data_dir: PathBuf,
+}
+
+impl Deref for Node {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        &self.process
+    }
+}
+
+impl DerefMut for Node {
+    fn deref_mut(&mut self) -> &mut Process {
+        &mut self.process
+    }
+}
+
+impl Node {
+    pub fn restart(&mut self) {
+        self.start_again();
+        self.await_health();
+    }
+
+    fn await_health(&self) {
+        until("a process to listen", || call("GET", &format!("{}/status/health", self.url), Value::Null) == (200, json!(true)));
+    }
+
+    pub fn records_read(&self) -> u64 {
+        let (_, metrics) = call("GET", &format!("{}/metrics", self.url), Value::Null);
+        let mut lines = metrics.as_str().unwrap().lines();
+        lines.find_map(|line| line.strip_prefix("millrace_records_read_total ")).unwrap().parse().unwrap()
+    }
+}
+
+/// The processes of one test. Calls go to the first supervisor that runs, and are about the pipeline `events`.
+pub struct Millrace {
+    pub supervisors: Vec<Node>,
+    pub workers: Vec<Node>,
+    pub metadata: String,
+    pub storage: String,
+    pub environment: Vec<(&'static str, String)>,
+    /// The index of the supervisor to call.
+    pub asking: usize,
+    buckets: PathBuf,
+    pub folder: TempDir,
+}
+
+impl Millrace {
+    pub fn new() -> Millrace {
+        let folder = TempDir::new().unwrap();
+        let path = folder.path().display();
+        let (metadata, storage) = (format!("sqlite://{path}/metadata.db"), format!("file://{path}/lake"));
+        let (supervisors, workers, environment) = Default::default();
+        Millrace { supervisors, workers, metadata, storage, environment, asking: 0, buckets: PathBuf::new(), folder }
+    }
+
+    pub fn store_in(&mut self, s3: &S3) {
+        (self.storage, self.environment, self.buckets) = (s3.bucket(), s3.environment(), s3.buckets.clone());
+    }
+
+    /// The file behind a storage URI.
+    pub fn file(&self, uri: &str) -> PathBuf {
+        uri.strip_prefix("s3://").map_or_else(|| reqwest::Url::parse(uri).unwrap().to_file_path().unwrap(), |key| self.buckets.join(key))
+    }
+
+    /// The binary, with no setting or credential of whoever runs the tests.
+    pub fn binary(&self) -> Command {
+        let mut command = Command::new(BINARY);
+        command.env_clear().env("AWS_EC2_METADATA_DISABLED", "true").envs(self.environment.clone()).current_dir(&self.folder);
+        command
+    }
+
+    fn start(&self, words: &[&str], flags: &[&str]) -> Node {
+        let (address, name) = (format!("127.0.0.1:{}", free_port()), format!("{}-{}", words[0], self.supervisors.len() + self.workers.len()));
+        let (mut command, data_dir) = (self.binary(), self.folder.path().join(&name));
+        command.args(words).args(flags).args(["--listen", &address]).env("MILLRACE_DATA_DIR", &data_dir);
+        let process = Process::start(command, &self.folder.path().join(name + ".log"));
+        let node = Node { process, url: format!("http://{address}"), data_dir };
+        node.await_health();
+        node
+    }
+
+    pub fn standalone(flags: &[&str]) -> Millrace {
+        let mut millrace = Millrace::new();
+        millrace.supervisors.push(millrace.start(&["standalone"], flags));
+        millrace
+    }
+
+    /// With supervisors and then workers, once all of those have registered.
+    pub fn with(mut self, supervisors: usize, workers: usize) -> Millrace {
+        for _ in 0..supervisors {
+            self.supervisors.push(self.start(&["supervisor", "--metadata", &self.metadata, "--storage", &self.storage], &[]));
+            self.get(SUPERVISORS);
+        }
+        (0..workers).for_each(|_| self.add_worker(&[]));
+        self
+    }
+
+    pub fn add_worker(&mut self, flags: &[&str]) {
+        let urls: Vec<&str> = self.supervisors.iter().map(|node| node.url.as_str()).collect();
+        let worker = self.start(&["worker", "--supervisor", &urls.join(",")], flags);
+        until("a worker to register", || self.get("/v1/workers").as_array().unwrap().iter().any(|one| one["url"] == *worker.url));
+        self.workers.push(worker);
+    }
+
+    pub fn url(&self) -> &str {
+        &self.supervisors[self.asking].url
+    }
+
+    /// A single call.
+    pub fn call(&self, method: &str, path: &str, body: Value) -> (u16, Value) {
+        call(method, &format!("{}{path}", self.url()), body)
+    }
+
+    /// A call that must succeed, once a supervisor is active.
+    #[track_caller]
+    fn succeed(&self, method: &str, path: &str, body: Value) -> Value {
+        let answered = || Some(self.call(method, path, body.clone())).filter(|(status, _)| ![0, 503].contains(status));
+        let (status, reply) = until_some(path, answered);
+        assert_eq!(status, 200, "{method} {path}: {reply}");
+        reply
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        self.succeed("GET", path, Value::Null)
+    }
+
+    #[track_caller]
+    pub fn post(&self, path: &str, body: Value) -> Value {
+        self.succeed("POST", path, body)
+    }
+
+    /// Whether a client command succeeded, and what it printed.
+    pub fn command(&self, words: &[&str]) -> (bool, String) {
+        let output = self.binary().args(words).args(["--server", self.url()]).output().unwrap();
+        (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    }
+
+    #[track_caller]
+    pub fn submit(&self, spec: Value) -> Value {
+        self.post(SUPERVISORS, spec)
+    }
+
+    /// One of Druid's actions, such as `resume`.
+    #[track_caller]
+    pub fn order(&self, action: &str) -> Value {
+        self.post(&format!("{SUPERVISORS}/events/{action}"), Value::Null)
+    }
+
+    /// One of our own lists, such as `rejects`.
+    #[track_caller]
+    pub fn list(&self, name: &str) -> Vec<Value> {
+        self.get(&format!("/v1/pipelines/events/{name}")).as_array().unwrap().clone()
+    }
+
+    #[track_caller]
+    pub fn flush(&self) -> Value {
+        self.post("/v1/pipelines/events/flush?timeout=180", Value::Null)["committed"].take()
+    }
+
+    pub fn status(&self) -> Value {
+        self.get(&format!("{SUPERVISORS}/events/status"))["payload"].take()
+    }
+
+    pub fn suspend(&self) {
+        self.order("suspend");
+        until("the tasks to stop", || ["activeTasks", "publishingTasks"].iter().all(|list| self.status()[list] == json!([])));
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        self.call("GET", &format!("{SUPERVISORS}/events/health"), Value::Null).0 == 200
+    }
+
+    /// Waits until the pipeline is unhealthy and its status has these words.
+    #[track_caller]
+    pub fn await_error(&self, words: &str) {
+        until(words, || !self.is_healthy() && self.status()["recentErrors"].to_string().contains(words));
+    }
+
+    /// The sum of the committed offsets.
+    pub fn committed(&self) -> i64 {
+        let offsets = self.get("/v1/pipelines/events/offsets");
+        let topics = offsets["committed"].as_object().unwrap().values();
+        topics.flat_map(|topic| topic.as_object().unwrap().values()).map(|offset| offset.as_i64().unwrap()).sum()
+    }
+
+    pub fn published(&self) -> Vec<Value> {
+        self.list("sequences").into_iter().filter(|sequence| sequence["state"] == "published").collect()
+    }
+
+    pub fn fate(&self, topic: &str, offset: i64) -> Value {
+        self.get(&format!("/v1/pipelines/events/trace?topic={topic}&partition=0&offset={offset}"))["fate"].take()
+    }
+
+    /// The groups, once each has a leader and they have this many tasks in all.
+    #[track_caller]
+    pub fn groups(&self, tasks: usize) -> Vec<Value> {
+        let is_whole = |groups: &Vec<Value>| {
+            let running: usize = groups.iter().map(|group| group["tasks"].as_array().unwrap().len()).sum();
+            running == tasks && groups.iter().all(|group| group["leader"].is_string())
+        };
+        until_some("the tasks to run", || Some(self.list("groups")).filter(is_whole))
+    }
+
+    pub fn task_ids(&self, tasks: usize) -> BTreeSet<String> {
+        let groups = self.groups(tasks);
+        groups.iter().flat_map(|group| group["tasks"].as_array().unwrap()).map(|task| task["id"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// The worker of the first group's leader or follower, and the base URL of that task's chat routes.
+    pub fn replica(&self, tasks: usize, role: &str) -> (usize, String) {
+        let groups = self.groups(tasks);
+        let task = groups[0]["tasks"].as_array().unwrap().iter().find(|task| task["role"] == role).unwrap();
+        let (url, id) = (task["worker"].as_str().unwrap(), task["id"].as_str().unwrap());
+        (self.workers.iter().position(|worker| worker.url == url).unwrap_or(0), format!("{url}/druid/worker/v1/chat/{id}"))
+    }
+
+    pub fn files_under(folder: &Path) -> Vec<PathBuf> {
+        let entries = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        entries.flat_map(|path| if path.is_dir() { Millrace::files_under(&path) } else { vec![path] }).collect()
+    }
+}
+
+impl Drop for Millrace {
+    fn drop(&mut self) {
+        for node in self.supervisors.iter().chain(&self.workers).filter(|_| !std::thread::panicking()) {
+            assert!(!node.log().contains("panicked at"), "{} has panicked", node.url);
+        }
+    }
+}

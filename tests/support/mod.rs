@@ -1,0 +1,23 @@
+//! What the tests of real processes share: services, millrace itself, and an independent reader.
+
+mod kafka;
+mod millrace;
+mod process;
+mod services;
+mod table;
+
+pub use kafka::{Kafka, event, events};
+pub use millrace::{Millrace, Node, SUPERVISORS, call, spec};
+pub use process::{BINARY, Process, free_port, until, until_some};
+pub use services::{Postgres, S3};
+pub use table::assert_exactly_once;
+
+pub fn unique(prefix: &str) -> String {
+    format!("{prefix}{:08x}", fastrand::u32(..))
+}
+
+/// For tests that are not asynchronous themselves.
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    static RUNTIME: std::sync::LazyLock<tokio::runtime::Runtime> = std::sync::LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
+    RUNTIME.block_on(future)
+}
