@@ -94,9 +94,17 @@ impl Checker {
         let (Change::Staff { group, staff }, Some(state)) = (&write.change, state) else { return };
         let (before, (began, heard)) = (&state.groups[group], &self.heard[&epoch]);
         let is_needed = !before.sequences.is_empty() && before.staff.tasks.len() <= state.spec().io.replicas;
-        for gone in before.staff.tasks.iter().filter(|task| is_needed && state.revision == write.revision && !staff.has(&task.id)) {
+        for gone in before
+            .staff
+            .tasks
+            .iter()
+            .filter(|task| is_needed && state.revision == write.revision && !staff.has(&task.id))
+        {
             let silent = now - *heard.get(&gone.worker).unwrap_or(began) >= Duration::from_secs(9);
-            assert!(silent || self.may_go.contains(&gone.id) || self.drained.contains(&gone.worker), "{gone:?} was killed");
+            assert!(
+                silent || self.may_go.contains(&gone.id) || self.drained.contains(&gone.worker),
+                "{gone:?} was killed"
+            );
         }
     }
 
@@ -104,7 +112,10 @@ impl Checker {
     pub fn announced(&self, plan: &Plan) {
         for sequence in &plan.sequences {
             let (start, end) = &self.sequences[&(plan.group, sequence.number)];
-            assert!(*start == sequence.start && (sequence.end.is_none() || *end == sequence.end), "{sequence:?} is not stored");
+            assert!(
+                *start == sequence.start && (sequence.end.is_none() || *end == sequence.end),
+                "{sequence:?} is not stored"
+            );
         }
     }
 
@@ -127,7 +138,10 @@ impl Checker {
             Change::Cut { group, seal, next } => {
                 seal.iter().for_each(|seal| self.sealed(*group, seal, logs));
                 if let Some(next) = next {
-                    assert!(self.sequences.insert((*group, next.number), (next.start.clone(), None)).is_none(), "a number again");
+                    assert!(
+                        self.sequences.insert((*group, next.number), (next.start.clone(), None)).is_none(),
+                        "a number again"
+                    );
                 }
             }
             Change::Publish { group, request } => self.published(*group, request, logs),
@@ -164,7 +178,11 @@ impl Checker {
         let (start, end) = &self.sequences[&(group, request.fence.sequence)];
         assert_eq!(end.as_ref(), Some(&request.end));
         for (partition, start) in start.iter() {
-            assert_eq!(self.committed.insert(partition.clone(), request.end[partition]), Some(*start), "the ledger does not tile");
+            assert_eq!(
+                self.committed.insert(partition.clone(), request.end[partition]),
+                Some(*start),
+                "the ledger does not tile"
+            );
         }
         let mut stored: Vec<Record> = request.files.iter().flat_map(|file| self.objects[&file.path].clone()).collect();
         stored.sort();

@@ -105,7 +105,10 @@ impl World {
 
     fn keep_running(&mut self) {
         self.operate(Command::SetMode(Mode::Running));
-        self.workers.iter_mut().flat_map(|worker| worker.tasks.values_mut()).for_each(|one| one.task.resume_for_operator());
+        self.workers
+            .iter_mut()
+            .flat_map(|worker| worker.tasks.values_mut())
+            .for_each(|one| one.task.resume_for_operator());
         self.after(millis(2000), World::keep_running);
     }
 }

@@ -40,7 +40,8 @@ fn no_seed_loses_repeats_storms_or_sticks() {
     };
     let mut coverage = Coverage::default();
     std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..std::thread::available_parallelism().unwrap().get()).map(|_| scope.spawn(run_some)).collect();
+        let threads: Vec<_> =
+            (0..std::thread::available_parallelism().unwrap().get()).map(|_| scope.spawn(run_some)).collect();
         threads.into_iter().for_each(|thread| coverage.add(&thread.join().unwrap()));
     });
     println!("{seeds} seeds: {coverage:#?}");

@@ -12,8 +12,15 @@ type Replica = (usize, TaskId);
 
 /// Two replicas, two partitions of 15,000 rows and a limit of 150. Returns the leader and the follower.
 fn druids_incident() -> (World, Replica, Replica) {
-    let settings =
-        Settings { workers: 2, partitions: 2, task_count: 1, replicas: 2, max_rows: 150, rows_in_memory: 50, handoff_seconds: 3600 };
+    let settings = Settings {
+        workers: 2,
+        partitions: 2,
+        task_count: 1,
+        replicas: 2,
+        max_rows: 150,
+        rows_in_memory: 50,
+        handoff_seconds: 3600,
+    };
     let mut world = World::start(1, settings, false);
     world.tasks_read = false;
     world.produce(X, Entry::Row, 15_000);
@@ -26,7 +33,8 @@ impl World {
     /// The leader first.
     fn replicas(&self) -> Vec<Replica> {
         let staff = &self.database.state.as_ref().unwrap().groups[&0].staff;
-        let mut replicas: Vec<Replica> = staff.tasks.iter().map(|task| (task.worker.parse().unwrap(), task.id.clone())).collect();
+        let mut replicas: Vec<Replica> =
+            staff.tasks.iter().map(|task| (task.worker.parse().unwrap(), task.id.clone())).collect();
         replicas.sort_by_key(|(_, id)| !staff.leads(id));
         replicas
     }

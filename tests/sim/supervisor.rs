@@ -136,12 +136,22 @@ impl World {
                     let answer = world.serve(worker, &callee, sent.clone());
                     reply(world, answer);
                 };
-                self.call((node, Node::Worker(worker)), millis(3000), serve, move |world, answer| match (call, answer.flatten()) {
-                    (Call::Pause(fence), at) => world.outcome(index, epoch, PipelineEvent::Paused { group, sequence: fence.sequence, task, at }),
-                    (Call::Assign(plan) | Call::SetEnd(plan), Some(_)) => {
-                        world.outcome(index, epoch, PipelineEvent::Delivered { group, task, version: plan.version });
+                self.call((node, Node::Worker(worker)), millis(3000), serve, move |world, answer| {
+                    match (call, answer.flatten()) {
+                        (Call::Pause(fence), at) => world.outcome(
+                            index,
+                            epoch,
+                            PipelineEvent::Paused { group, sequence: fence.sequence, task, at },
+                        ),
+                        (Call::Assign(plan) | Call::SetEnd(plan), Some(_)) => {
+                            world.outcome(
+                                index,
+                                epoch,
+                                PipelineEvent::Delivered { group, task, version: plan.version },
+                            );
+                        }
+                        _ => {}
                     }
-                    _ => {}
                 });
             }
             Effect::Alarm { message, .. } => self.note(|| format!("alarm: {message}")),
@@ -158,7 +168,11 @@ impl World {
         }
         let (node, delay) = (Node::Supervisor(index), self.up_to(8));
         let written = move |world: &mut World, committed: bool| {
-            world.outcome(index, epoch, PipelineEvent::Written(if committed { Ok(()) } else { Err("no answer".into()) }));
+            world.outcome(
+                index,
+                epoch,
+                PipelineEvent::Written(if committed { Ok(()) } else { Err("no answer".into()) }),
+            );
         };
         if self.happens(self.odds.write) {
             self.checker.coverage.count("unknown outcomes");
@@ -189,7 +203,11 @@ impl World {
         if epoch != self.database.epoch {
             return false;
         }
-        assert_eq!(revision, self.database.state.as_ref().map_or(0, |state| state.revision), "a write from an old state");
+        assert_eq!(
+            revision,
+            self.database.state.as_ref().map_or(0, |state| state.revision),
+            "a write from an old state"
+        );
         self.note(|| match &change {
             Change::Define { version, .. } => format!("stored spec {version}"),
             other => format!("stored {other:?}"),
@@ -211,7 +229,8 @@ impl World {
     }
 
     pub fn describe(&self) -> String {
-        let reports: Vec<_> = self.workers.iter().flat_map(|worker| worker.tasks.values()).map(|one| one.task.report()).collect();
+        let reports: Vec<_> =
+            self.workers.iter().flat_map(|worker| worker.tasks.values()).map(|one| one.task.report()).collect();
         format!("{:#?}\n{reports:#?}", self.database.state.as_ref().map(|state| (&state.mode, &state.groups)))
     }
 }

@@ -134,7 +134,15 @@ impl World {
         restored.iter().flat_map(|one| &one.marks).for_each(|_| self.checker.coverage.count("restored runs"));
         let (task, effects) = Task::new(id.clone(), plan, restored, BUDGET, self.now);
         let (number, buffers, positions) = (self.random.u64(..), BTreeMap::new(), BTreeMap::new());
-        let running = Running { task, number, buffers, positions, lost: Vec::new(), disk_jobs: VecDeque::new(), is_asking: false };
+        let running = Running {
+            task,
+            number,
+            buffers,
+            positions,
+            lost: Vec::new(),
+            disk_jobs: VecDeque::new(),
+            is_asking: false,
+        };
         self.workers[index].tasks.insert(id.clone(), running);
         effects.into_iter().for_each(|effect| self.carry_out((index, id.clone(), number), effect));
     }
@@ -170,8 +178,12 @@ impl World {
             self.step(index, &id, Event::Tick);
         }
         let worker = &self.workers[index];
-        if let Some(positions) = worker.stopping.as_ref().filter(|_| worker.tasks.values().all(|one| one.task.has_stopped())) {
-            for (id, (plan, position)) in positions.iter().filter(|(id, (plan, _))| worker.tasks[*id].task.plan() == plan) {
+        if let Some(positions) =
+            worker.stopping.as_ref().filter(|_| worker.tasks.values().all(|one| one.task.has_stopped()))
+        {
+            for (id, (plan, position)) in
+                positions.iter().filter(|(id, (plan, _))| worker.tasks[*id].task.plan() == plan)
+            {
                 let (restarted, _) = Task::new(id.clone(), plan.clone(), worker.restored(id), BUDGET, self.now);
                 assert_eq!(restarted.position(), *position, "{id} would read records again after a clean stop");
             }
@@ -205,7 +217,8 @@ impl World {
         while taken < count && task.wants_records() {
             if *position < log.first {
                 *position = task.resume_points()[&at].offset;
-                lost = (*position < log.first).then(|| Lost { partition: at.clone(), offset: *position, diverged: false });
+                lost =
+                    (*position < log.first).then(|| Lost { partition: at.clone(), offset: *position, diverged: false });
                 break;
             }
             let end = log.entries.len() as i64;
@@ -258,8 +271,12 @@ impl World {
             }
             Effect::Reposition => {
                 let points = running.task.position();
-                let position = |number, wanted: i64| running.positions.get(&number).map_or(wanted, |at| wanted.min(*at));
-                running.positions = points.iter().map(|(at, wanted)| (at.number as usize, position(at.number as usize, *wanted))).collect();
+                let position =
+                    |number, wanted: i64| running.positions.get(&number).map_or(wanted, |at| wanted.min(*at));
+                running.positions = points
+                    .iter()
+                    .map(|(at, wanted)| (at.number as usize, position(at.number as usize, *wanted)))
+                    .collect();
                 if running.lost.iter().any(|lost| points.get(&lost.partition) != Some(&lost.offset)) {
                     running.lost.retain(|lost| points.get(&lost.partition) == Some(&lost.offset));
                     self.on(node, millis(0), move |world| {
@@ -305,7 +322,9 @@ impl World {
     }
 
     fn do_disk_job(&mut self, address: &Address) {
-        let Some((effect, records)) = self.running(address).and_then(|running| running.disk_jobs.pop_front()) else { return };
+        let Some((effect, records)) = self.running(address).and_then(|running| running.disk_jobs.pop_front()) else {
+            return;
+        };
         let (fails, worker) = (self.happens(self.odds.disk), &mut self.workers[address.0]);
         let disk = worker.disk.entry(address.1.clone()).or_default();
         match effect {
@@ -331,7 +350,8 @@ impl World {
         }
         let runs = worker.disk.get(id).and_then(|disk| disk.get(&number)?.get(..upload.runs));
         let records = runs.ok_or(UploadError::Damaged("a run is missing".into()))?.iter().flat_map(|run| &run.records);
-        let owner = Owner { pipeline_uid: upload.plan.pipeline_uid.clone(), group: upload.plan.group, sequence: number };
+        let owner =
+            Owner { pipeline_uid: upload.plan.pipeline_uid.clone(), group: upload.plan.group, sequence: number };
         let contents: BTreeSet<Content> = records.clone().map(|record| content_of(record.2)).collect();
         let mut file = |content| {
             let held: Vec<Record> = records.clone().filter(|record| content_of(record.2) == content).copied().collect();

@@ -56,14 +56,18 @@ impl Kafka {
     }
 
     pub fn topic_with(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) -> String {
-        let topic = NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) };
-        until("a topic", || block_on(self.admin().create_topics([&topic], &AdminOptions::new())).is_ok_and(|made| made[0].is_ok()));
+        let topic =
+            NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) };
+        until("a topic", || {
+            block_on(self.admin().create_topics([&topic], &AdminOptions::new())).is_ok_and(|made| made[0].is_ok())
+        });
         until("its leaders", || self.try_ends(name).is_some_and(|ends| ends.len() == partitions as usize));
         name.to_owned()
     }
 
     pub fn grow(&self, topic: &str, partitions: usize) {
-        block_on(self.admin().create_partitions([&NewPartitions::new(topic, partitions)], &AdminOptions::new())).unwrap();
+        block_on(self.admin().create_partitions([&NewPartitions::new(topic, partitions)], &AdminOptions::new()))
+            .unwrap();
         until("more partitions", || self.ends(topic).len() == partitions);
     }
 
@@ -118,7 +122,8 @@ impl Kafka {
     }
 
     fn consumer(&self) -> BaseConsumer {
-        let settings = [("enable.partition.eof", "true"), ("enable.auto.commit", "false"), ("fetch.queue.backoff.ms", "10")];
+        let settings =
+            [("enable.partition.eof", "true"), ("enable.auto.commit", "false"), ("fetch.queue.backoff.ms", "10")];
         self.config(&settings).set("group.id", "tests").create().unwrap()
     }
 
@@ -128,7 +133,10 @@ impl Kafka {
             list.add_partition_offset(topic, partition.id(), Offset::End).unwrap();
         }
         let ends = consumer.offsets_for_times(Some(list).filter(|list| list.count() > 0)?, timeout).ok()?;
-        ends.elements().iter().map(|end| Some((end.partition(), end.offset().to_raw().filter(|end| *end >= 0)?))).collect()
+        ends.elements()
+            .iter()
+            .map(|end| Some((end.partition(), end.offset().to_raw().filter(|end| *end >= 0)?)))
+            .collect()
     }
 
     /// The readable end of each partition.
@@ -139,7 +147,9 @@ impl Kafka {
     /// Every committed record that the topic holds.
     pub fn read(&self, topic: &str) -> Vec<OwnedMessage> {
         let (consumer, mut list, mut unfinished) = (self.consumer(), TopicPartitionList::new(), self.ends(topic));
-        unfinished.keys().for_each(|partition| list.add_partition_offset(topic, *partition, Offset::Beginning).unwrap());
+        unfinished
+            .keys()
+            .for_each(|partition| list.add_partition_offset(topic, *partition, Offset::Beginning).unwrap());
         consumer.assign(&list).unwrap();
         let mut records = Vec::new();
         while !unfinished.is_empty() {

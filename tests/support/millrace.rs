@@ -43,7 +43,12 @@ pub fn spec(kafka: &Kafka, topic: &str, changes: Value) -> Value {
 /// The status and the body, which is a JSON string if it is not JSON. The status is 0 if nothing answers.
 pub fn call(method: &str, url: &str, body: Value) -> (u16, Value) {
     static CLIENT: std::sync::LazyLock<reqwest::Client> = std::sync::LazyLock::new(|| {
-        reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).timeout(Duration::from_secs(200)).build().unwrap()
+        reqwest::Client::builder()
+            .no_proxy()
+            .pool_max_idle_per_host(0)
+            .timeout(Duration::from_secs(200))
+            .build()
+            .unwrap()
     });
     let request = CLIENT.request(Method::from_bytes(method.as_bytes()).unwrap(), url);
     let reply = block_on(async {
@@ -81,7 +86,9 @@ impl Node {
     }
 
     fn await_health(&self) {
-        until("a process to listen", || call("GET", &format!("{}/status/health", self.url), Value::Null) == (200, json!(true)));
+        until("a process to listen", || {
+            call("GET", &format!("{}/status/health", self.url), Value::Null) == (200, json!(true))
+        });
     }
 
     pub fn records_read(&self) -> u64 {
@@ -119,18 +126,26 @@ impl Millrace {
 
     /// The file behind a storage URI.
     pub fn file(&self, uri: &str) -> PathBuf {
-        uri.strip_prefix("s3://").map_or_else(|| reqwest::Url::parse(uri).unwrap().to_file_path().unwrap(), |key| self.buckets.join(key))
+        uri.strip_prefix("s3://")
+            .map_or_else(|| reqwest::Url::parse(uri).unwrap().to_file_path().unwrap(), |key| self.buckets.join(key))
     }
 
     /// The binary, with no setting or credential of whoever runs the tests.
     pub fn binary(&self) -> Command {
         let mut command = Command::new(BINARY);
-        command.env_clear().env("AWS_EC2_METADATA_DISABLED", "true").envs(self.environment.clone()).current_dir(&self.folder);
+        command
+            .env_clear()
+            .env("AWS_EC2_METADATA_DISABLED", "true")
+            .envs(self.environment.clone())
+            .current_dir(&self.folder);
         command
     }
 
     fn start(&self, words: &[&str], flags: &[&str]) -> Node {
-        let (address, name) = (format!("127.0.0.1:{}", free_port()), format!("{}-{}", words[0], self.supervisors.len() + self.workers.len()));
+        let (address, name) = (
+            format!("127.0.0.1:{}", free_port()),
+            format!("{}-{}", words[0], self.supervisors.len() + self.workers.len()),
+        );
         let (mut command, data_dir) = (self.binary(), self.folder.path().join(&name));
         command.args(words).args(flags).args(["--listen", &address]).env("MILLRACE_DATA_DIR", &data_dir);
         let process = Process::start(command, &self.folder.path().join(name + ".log"));
@@ -148,7 +163,8 @@ impl Millrace {
     /// With supervisors and then workers, once all of those have registered.
     pub fn with(mut self, supervisors: usize, workers: usize) -> Millrace {
         for _ in 0..supervisors {
-            self.supervisors.push(self.start(&["supervisor", "--metadata", &self.metadata, "--storage", &self.storage], &[]));
+            self.supervisors
+                .push(self.start(&["supervisor", "--metadata", &self.metadata, "--storage", &self.storage], &[]));
             self.get(SUPERVISORS);
         }
         (0..workers).for_each(|_| self.add_worker(&[]));
@@ -158,7 +174,9 @@ impl Millrace {
     pub fn add_worker(&mut self, flags: &[&str]) {
         let urls: Vec<&str> = self.supervisors.iter().map(|node| node.url.as_str()).collect();
         let worker = self.start(&["worker", "--supervisor", &urls.join(",")], flags);
-        until("a worker to register", || self.get("/v1/workers").as_array().unwrap().iter().any(|one| one["url"] == *worker.url));
+        until("a worker to register", || {
+            self.get("/v1/workers").as_array().unwrap().iter().any(|one| one["url"] == *worker.url)
+        });
         self.workers.push(worker);
     }
 
@@ -224,7 +242,9 @@ impl Millrace {
 
     pub fn suspend(&self) {
         self.order("suspend");
-        until("the tasks to stop", || ["activeTasks", "publishingTasks"].iter().all(|list| self.status()[list] == json!([])));
+        until("the tasks to stop", || {
+            ["activeTasks", "publishingTasks"].iter().all(|list| self.status()[list] == json!([]))
+        });
     }
 
     pub fn is_healthy(&self) -> bool {
@@ -264,7 +284,11 @@ impl Millrace {
 
     pub fn task_ids(&self, tasks: usize) -> BTreeSet<String> {
         let groups = self.groups(tasks);
-        groups.iter().flat_map(|group| group["tasks"].as_array().unwrap()).map(|task| task["id"].as_str().unwrap().to_owned()).collect()
+        groups
+            .iter()
+            .flat_map(|group| group["tasks"].as_array().unwrap())
+            .map(|task| task["id"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     /// The worker of the first group's leader or follower, and the base URL of that task's chat routes.
@@ -272,7 +296,10 @@ impl Millrace {
         let groups = self.groups(tasks);
         let task = groups[0]["tasks"].as_array().unwrap().iter().find(|task| task["role"] == role).unwrap();
         let (url, id) = (task["worker"].as_str().unwrap(), task["id"].as_str().unwrap());
-        (self.workers.iter().position(|worker| worker.url == url).unwrap_or(0), format!("{url}/druid/worker/v1/chat/{id}"))
+        (
+            self.workers.iter().position(|worker| worker.url == url).unwrap_or(0),
+            format!("{url}/druid/worker/v1/chat/{id}"),
+        )
     }
 
     pub fn files_under(folder: &Path) -> Vec<PathBuf> {

@@ -28,7 +28,11 @@ impl Own {
         std::fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
         let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/service"));
         command.arg(name).arg(folder.path().join(name)).args(ports.iter().map(u16::to_string));
-        let own = Own { process: Process::start(command, &folder.path().join(format!("{name}.log"))), folder, port: ports[0] };
+        let own = Own {
+            process: Process::start(command, &folder.path().join(format!("{name}.log"))),
+            folder,
+            port: ports[0],
+        };
         until(name, || is_listening(own.port));
         own
     }
@@ -62,7 +66,8 @@ impl Postgres {
     /// The URL of a new, empty database.
     pub fn database(&self) -> String {
         let (server, name) = (format!("postgres://millrace@127.0.0.1:{}", self.port), unique("db"));
-        let mut admin = until_some("PostgreSQL", || block_on(PgConnection::connect(&format!("{server}/postgres"))).ok());
+        let mut admin =
+            until_some("PostgreSQL", || block_on(PgConnection::connect(&format!("{server}/postgres"))).ok());
         block_on(sqlx::raw_sql(AssertSqlSafe(format!("CREATE DATABASE {name}"))).execute(&mut admin)).unwrap();
         format!("{server}/{name}")
     }
@@ -89,7 +94,11 @@ pub struct S3 {
 
 impl S3 {
     pub fn shared() -> S3 {
-        S3 { port: from_runner("MILLRACE_TEST_S3").parse().unwrap(), buckets: from_runner("MILLRACE_TEST_BUCKETS").into(), own: None }
+        S3 {
+            port: from_runner("MILLRACE_TEST_S3").parse().unwrap(),
+            buckets: from_runner("MILLRACE_TEST_BUCKETS").into(),
+            own: None,
+        }
     }
 
     pub fn own() -> S3 {
@@ -106,7 +115,8 @@ impl S3 {
     }
 
     pub fn environment(&self) -> Vec<(&'static str, String)> {
-        let fixed = [("AWS_ACCESS_KEY_ID", "dummy-key"), ("AWS_SECRET_ACCESS_KEY", "dummy-secret"), ("AWS_ALLOW_HTTP", "true")];
+        let fixed =
+            [("AWS_ACCESS_KEY_ID", "dummy-key"), ("AWS_SECRET_ACCESS_KEY", "dummy-secret"), ("AWS_ALLOW_HTTP", "true")];
         let endpoint = ("AWS_ENDPOINT_URL", format!("http://127.0.0.1:{}", self.port));
         fixed.map(|(name, value)| (name, value.to_owned())).into_iter().chain([endpoint]).collect()
     }

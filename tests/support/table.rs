@@ -40,13 +40,17 @@ pub fn assert_exactly_once(millrace: &Millrace, kafka: &Kafka, topics: &[&str]) 
     for topic in topics {
         assert_eq!(committed[topic], json!(kafka.ends(topic)));
         for record in kafka.read(topic) {
-            let Some(event) = record.payload().map(|value| serde_json::from_slice::<Value>(value).unwrap()) else { continue };
+            let Some(event) = record.payload().map(|value| serde_json::from_slice::<Value>(value).unwrap()) else {
+                continue;
+            };
             let row = json!([topic, record.partition(), record.offset(), event["time"], event["n"], event["text"]]);
             surplus.insert(row.to_string(), -1);
         }
     }
     let count = surplus.len();
-    for row in millrace.sql("SELECT __topic, __partition, __offset, epoch_ms(__time), n, text FROM t").as_array().unwrap() {
+    for row in
+        millrace.sql("SELECT __topic, __partition, __offset, epoch_ms(__time), n, text FROM t").as_array().unwrap()
+    {
         *surplus.entry(row.to_string()).or_default() += 1;
     }
     let wrong: Vec<_> = surplus.iter().filter(|(_, surplus)| **surplus != 0).collect();

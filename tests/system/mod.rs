@@ -1,0 +1,20 @@
+//! The built binary, as real processes on real services.
+
+mod chaos;
+mod chat;
+mod commands;
+mod failover;
+mod ingest;
+mod limits;
+mod manual;
+mod offsets;
+mod outages;
+mod proof;
+mod restart;
+
+use serde_json::{Value, json};
+
+/// Spec changes for two replicas that cut a sequence every 300 rows.
+fn replicated() -> Value {
+    json!({"ioConfig": {"replicas": 2}, "tuningConfig": {"maxTotalRows": 300}})
+}

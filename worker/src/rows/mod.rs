@@ -6,7 +6,7 @@ mod buffer;
 mod cell;
 mod json;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;

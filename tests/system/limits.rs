@@ -1,0 +1,67 @@
+//! Input decides neither memory, disk nor the size of a commit.
+
+use serde_json::json;
+
+use crate::support::*;
+
+const LIMIT_MIB: u64 = 128;
+
+fn limited(millrace: Millrace, disk: &str) -> Millrace {
+    let mut millrace = millrace.with(1, 0);
+    millrace.add_worker(&["--memory-limit", &format!("{LIMIT_MIB}MiB"), "--disk-limit", disk]);
+    millrace
+}
+
+fn assert_held(millrace: &Millrace, rows: usize) {
+    millrace.flush();
+    assert_eq!(millrace.sql("SELECT count(*), count(DISTINCT (__partition, __offset)) FROM t"), json!([[rows, rows]]));
+    let peak = millrace.workers[0].peak_mib();
+    assert!(peak < LIMIT_MIB * 3 / 2, "{peak} MiB resident");
+}
+
+fn noisy(count: usize, bytes: usize) -> impl Iterator<Item = Vec<u8>> {
+    let noise = move || std::iter::repeat_with(fastrand::alphanumeric).take(bytes).collect::<String>();
+    (0..count).map(move |_| format!(r#"{{"time":1700000000000,"text":"{}"}}"#, noise()).into())
+}
+
+#[test]
+#[ignore = "needs services: run tests/run"]
+fn events_scattered_over_5000_days() {
+    let (kafka, millrace) = (Kafka::shared(), limited(Millrace::new(), "10GiB"));
+    let topic = kafka.topic(1);
+    kafka.send(&topic, 1, (0..5000).map(|day| event(-day * 86_400_000)));
+    millrace.submit(spec(&kafka, &topic, json!({})));
+    assert_held(&millrace, 5000);
+    assert!(millrace.published().iter().all(|sequence| sequence["rows"].as_u64() <= Some(1000)));
+    assert_eq!(
+        millrace.get("/v1/datasources/events/segments?limit=700").as_array().unwrap()[..],
+        millrace.segments()[..700]
+    );
+}
+
+#[test]
+#[ignore = "needs services: run tests/run"]
+fn a_thousand_partitions() {
+    let ((kafka, _broker), millrace) = (Kafka::own(), limited(Millrace::new(), "10GiB"));
+    let topic = kafka.topic(1000);
+    kafka.send(&topic, 1000, noisy(300_000, 500));
+    millrace.submit(spec(&kafka, &topic, json!({"ioConfig": {"taskCount": 2}})));
+    assert_held(&millrace, 300_000);
+}
+
+#[test]
+#[ignore = "needs services: run tests/run"]
+fn large_records_while_the_store_is_down() {
+    let (kafka, mut s3, mut millrace) = (Kafka::shared(), S3::own(), Millrace::new());
+    millrace.store_in(&s3);
+    let (millrace, topic) = (limited(millrace, "64MiB"), kafka.topic(4));
+    s3.own.as_mut().unwrap().process.kill();
+    kafka.send(&topic, 4, noisy(400, 900_000));
+    millrace.submit(spec(&kafka, &topic, json!({"ioConfig": {"taskCount": 2}})));
+    millrace.await_error("object store");
+    let files = Millrace::files_under(&millrace.workers[0].data_dir);
+    let on_disk: u64 = files.iter().flat_map(|file| file.metadata()).map(|file| file.len()).sum();
+    assert!((1..=64 << 20).contains(&on_disk), "{on_disk} bytes on disk");
+    s3.own.as_mut().unwrap().start_again();
+    assert_held(&millrace, 400);
+}
