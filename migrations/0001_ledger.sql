@@ -41,13 +41,14 @@ CREATE TABLE table_columns (
     PRIMARY KEY (data_source, field_id)
 );
 
--- `leader_epoch` belongs to the record just before `committed`; -1 if there is none or it is unknown.
+-- The anchor is the place just after the last published record, with that record's leader epoch.
 CREATE TABLE offsets (
     pipeline     TEXT   NOT NULL,
     topic        TEXT   NOT NULL,
     partition_no BIGINT NOT NULL,
     committed    BIGINT NOT NULL,
-    leader_epoch BIGINT NOT NULL,
+    anchor       BIGINT,
+    leader_epoch BIGINT,
     PRIMARY KEY (pipeline, topic, partition_no)
 );
 

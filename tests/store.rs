@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use millrace_common::offsets::{Offsets, Partition};
-use millrace_common::protocol::{Content, Counts, DataFile, Fence, PublishRequest, Reason, Recipe, Sequence};
+use millrace_common::protocol::{Anchor, Content, Counts, DataFile, Fence, PublishRequest, Reason, Recipe, Sequence};
 use millrace_common::spec::Submission;
 use millrace_common::table::{ColumnType, Dimension};
 use millrace_supervisor::state::*;
@@ -84,7 +84,10 @@ fn publish(sequence: u64, end: &[i64], change: impl FnOnce(&mut PublishRequest))
         fence: Fence { epoch: 0, term: 1, sequence },
         end: offsets(end),
         counts: Counts { records: 5, stored: 5, rows: 5, ..Counts::default() },
-        leader_epochs: [(Partition::new("t", 0), sequence as i32)].into_iter().collect(),
+        anchors: (sequence == 1)
+            .then(|| (Partition::new("t", 0), Anchor { offset: 2, leader_epoch: 4 }))
+            .into_iter()
+            .collect(),
         storage: String::new(),
         files: vec![file(&format!("file-{sequence}"))],
     };

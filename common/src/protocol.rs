@@ -93,8 +93,8 @@ pub struct Plan {
     /// Offsets that a flush waits for.
     pub flush: Option<Offsets>,
     pub source: Source,
-    /// The leader epoch of the record just before each committed offset, where there is one.
-    pub leader_epochs: PerPartition<i32>,
+    /// Of the last published record of each partition.
+    pub anchors: PerPartition<Anchor>,
     pub storage: String,
 }
 
@@ -119,6 +119,15 @@ pub struct Source {
     pub identity: Identity,
     /// Rises with each reset, after which nothing that was fetched before can be trusted.
     pub resets: u64,
+}
+
+/// The place just after a record, with that record's leader epoch. Kafka can tell from the two whether its log
+/// still continues from there, or was truncated and has grown again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Anchor {
+    pub offset: i64,
+    pub leader_epoch: i32,
 }
 
 /// Why a sequence was sealed.
@@ -184,8 +193,8 @@ pub struct PublishRequest {
     pub fence: Fence,
     pub end: Offsets,
     pub counts: Counts,
-    /// For the partitions whose last record lies just before `end`.
-    pub leader_epochs: PerPartition<i32>,
+    /// For the partitions of which the sequence has a record.
+    pub anchors: PerPartition<Anchor>,
     pub storage: String,
     pub files: Vec<DataFile>,
 }
@@ -260,6 +269,7 @@ pub struct Report {
     /// The group's oldest unpublished sequence, once this task has read and persisted all of it.
     pub complete: Option<u64>,
     pub totals: Counts,
+    pub disk_bytes: u64,
     pub troubles: BTreeMap<Service, String>,
     /// What last went wrong with a connection to Kafka, unless something has arrived since.
     pub kafka_error: Option<String>,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use millrace_common::kafka::Identity;
 use millrace_common::offsets::{Offsets, Partition, PerPartition};
-use millrace_common::protocol::{PublishRequest, Reason, Recipe, Sequence, TaskId, WorkerId};
+use millrace_common::protocol::{Anchor, PublishRequest, Reason, Recipe, Sequence, TaskId, WorkerId};
 use millrace_common::spec::Spec;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -42,7 +42,7 @@ pub struct PipelineState {
     pub anchored: bool,
     pub identity: Identity,
     pub committed: Offsets,
-    pub leader_epochs: PerPartition<i32>,
+    pub anchors: PerPartition<Anchor>,
     pub groups: BTreeMap<u32, Group>,
 }
 
@@ -178,7 +178,7 @@ impl PipelineState {
             anchored: false,
             identity: Identity::default(),
             committed: Offsets::default(),
-            leader_epochs: PerPartition::default(),
+            anchors: PerPartition::default(),
             groups: BTreeMap::new(),
         }
     }
@@ -202,7 +202,7 @@ impl PipelineState {
             Change::Move { moves, identity, abandon } => {
                 (self.identity, self.anchored) = (identity, true);
                 for Move { partition, to, .. } in moves {
-                    self.leader_epochs.remove(&partition);
+                    self.anchors.remove(&partition);
                     self.committed.remove(&partition);
                     self.committed.extend(to.map(|to| (partition, to)));
                 }
@@ -223,13 +223,8 @@ impl PipelineState {
             Change::Publish { group, request } => {
                 let group = self.groups.entry(group).or_default();
                 group.last_published = Some((group.sequences.remove(0).number, request.task));
-                for (partition, end) in request.end.iter() {
-                    if self.committed.insert(partition.clone(), *end) != Some(*end) {
-                        self.leader_epochs.remove(partition);
-                        self.leader_epochs
-                            .extend(request.leader_epochs.get(partition).map(|e| (partition.clone(), *e)));
-                    }
-                }
+                self.committed.extend(request.end.iter().map(|(partition, end)| (partition.clone(), *end)));
+                self.anchors.extend(request.anchors.iter().map(|(partition, anchor)| (partition.clone(), *anchor)));
             }
         }
         let sequences = || self.groups.values().flat_map(|group| &group.sequences);

@@ -10,7 +10,7 @@ use millrace_common::protocol::{
 use millrace_common::storage::Owner;
 use millrace_common::time::Moment;
 use millrace_supervisor::brain::{Call, Command};
-use millrace_worker::task::{Answer, Budget, Effect, Event, Mark, Restored, Tally, Task, Upload, UploadError, Window};
+use millrace_worker::task::{Answer, Budget, Effect, Event, Mark, Restored, Setback, Tally, Task, Upload, Window};
 
 use super::checker::{Record, content_of};
 use super::world::{Entry, Node, Reply, World, millis, partition};
@@ -332,7 +332,15 @@ impl World {
             Effect::Persist { sequence, index, mark } => {
                 let (runs, bytes) = (disk.entry(sequence.number).or_default(), records.len() as u64);
                 runs.truncate(index);
-                let result = if fails || runs.len() < index { Err("the disk is full".into()) } else { Ok(bytes) };
+                let result = if fails || runs.len() < index {
+                    Err(if runs.len() < index {
+                        Setback::Damaged("a run is missing".into())
+                    } else {
+                        Setback::Waiting(Service::Disk, "full".into())
+                    })
+                } else {
+                    Ok(bytes)
+                };
                 match result {
                     Ok(_) => runs.push(Run { sequence, mark, records }),
                     Err(_) => worker.stopping.iter_mut().for_each(BTreeMap::clear),
@@ -343,13 +351,13 @@ impl World {
         }
     }
 
-    fn upload(&mut self, (index, id, _): &Address, upload: &Upload) -> Result<Vec<DataFile>, UploadError> {
+    fn upload(&mut self, (index, id, _): &Address, upload: &Upload) -> Result<Vec<DataFile>, Setback> {
         let (fails, worker, number) = (self.happens(self.odds.upload), &self.workers[*index], upload.sequence.number);
         if fails || self.now < worker.storage_down_until {
-            return Err(UploadError::Waiting(Service::Storage, "the object store is away".into()));
+            return Err(Setback::Waiting(Service::Storage, "the object store is away".into()));
         }
         let runs = worker.disk.get(id).and_then(|disk| disk.get(&number)?.get(..upload.runs));
-        let records = runs.ok_or(UploadError::Damaged("a run is missing".into()))?.iter().flat_map(|run| &run.records);
+        let records = runs.ok_or(Setback::Damaged("a run is missing".into()))?.iter().flat_map(|run| &run.records);
         let owner =
             Owner { pipeline_uid: upload.plan.pipeline_uid.clone(), group: upload.plan.group, sequence: number };
         let contents: BTreeSet<Content> = records.clone().map(|record| content_of(record.2)).collect();

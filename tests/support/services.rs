@@ -11,6 +11,8 @@ use tempfile::TempDir;
 use super::process::is_listening;
 use super::{Process, block_on, free_port, unique, until, until_some};
 
+pub const SERVICE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/service");
+
 pub fn from_runner(variable: &str) -> String {
     std::env::var(variable).expect("this test needs services: run it through tests/run")
 }
@@ -26,7 +28,7 @@ impl Own {
     pub fn start(name: &str, ports: &[u16]) -> Own {
         let folder = TempDir::new().unwrap();
         std::fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
-        let mut command = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/service"));
+        let mut command = Command::new(SERVICE);
         command.arg(name).arg(folder.path().join(name)).args(ports.iter().map(u16::to_string));
         let own = Own {
             process: Process::start(command, &folder.path().join(format!("{name}.log"))),

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use rdkafka::Message;
 use serde_json::{Value, json};
 
-use super::services::from_runner;
+use super::services::SERVICE;
 use super::{Kafka, Millrace};
 
 impl Millrace {
@@ -23,8 +23,9 @@ impl Millrace {
             "SET autoinstall_known_extensions = false; CREATE MACRO files() AS [{files}];
              CREATE VIEW t AS FROM read_parquet(files(), union_by_name = true, hive_partitioning = false); {query};"
         );
-        let mut duckdb = Command::new(from_runner("MILLRACE_TEST_TOOLS") + "/duckdb");
-        let mut duckdb = duckdb.args(["-json", "-bail"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut duckdb = Command::new(SERVICE);
+        let mut duckdb =
+            duckdb.args(["duckdb", "-json", "-bail"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         duckdb.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
         let output = duckdb.wait_with_output().unwrap();
         assert!(output.status.success(), "DuckDB failed on {query}");

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use millrace_common::kafka::Record;
 use millrace_common::offsets::Partition;
+use millrace_common::protocol::Anchor;
 use millrace_common::time::Moment;
 use tracing::warn;
 
@@ -100,7 +101,7 @@ impl TableIntake<'_> {
             }
         }
         let last = &records[tally.counts.records as usize - 1];
-        tally.leader_epoch = last.leader_epoch();
+        tally.anchor = last.leader_epoch().map(|leader_epoch| Anchor { offset: last.offset() + 1, leader_epoch });
         self.task.took(number, partition, last.offset() + 1, &tally, self.now);
         self.read += tally.counts.records;
         tally.counts.records as usize

@@ -14,7 +14,7 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use crate::files::{Runs, Uploader};
-use crate::task::{Upload, UploadError};
+use crate::task::{Setback, Upload};
 use crate::uplink::Uplink;
 
 /// The part of the memory limit that admits one more upload at a time.
@@ -62,15 +62,15 @@ impl Outside {
         runs: Runs,
         kafka: Option<Arc<Client>>,
         cancel: CancellationToken,
-    ) -> Result<Vec<DataFile>, UploadError> {
+    ) -> Result<Vec<DataFile>, Setback> {
         let checked = upload.clone();
         let confirmed = spawn_blocking(move || confirm_identity(kafka.as_deref(), &checked)).await;
         confirmed
             .map_err(|error| error.to_string())
             .flatten()
-            .map_err(|cause| UploadError::Waiting(Service::Kafka, cause))?;
+            .map_err(|cause| Setback::Waiting(Service::Kafka, cause))?;
         let storage =
-            self.storage(&upload.plan.storage).await.map_err(|cause| UploadError::Waiting(Service::Storage, cause))?;
+            self.storage(&upload.plan.storage).await.map_err(|cause| Setback::Waiting(Service::Storage, cause))?;
         let _turn = self.uploads.acquire().await;
         Uploader { runs, storage, upload, cancel }.run().await
     }

@@ -11,11 +11,15 @@ use tracing::warn;
 use crate::home::Home;
 use crate::outside::Outside;
 use crate::runner::{self, Mailbox};
-use crate::task::Budget;
+use crate::task::{Budget, Event};
+
+/// Less would make a file of every record.
+const LEAST_DISK_BYTES: u64 = 256 << 10;
 
 struct Running {
     mailbox: Mailbox,
     reports: watch::Receiver<Report>,
+    budget: Budget,
 }
 
 pub struct Roster {
@@ -75,12 +79,12 @@ impl Roster {
             return Err(Refusal::Unavailable("the worker or the task is stopping".into()));
         }
         let runs = self.home.runs(task).ok_or_else(|| Refusal::Invalid(format!("{} is not a task id", quote(task))))?;
-        let started =
-            runner::start(task.to_owned(), plan.clone(), self.share(self.len() + 1), runs, self.outside.clone());
+        let budget = self.shares(self.len() + 1)(0);
+        let started = runner::start(task.to_owned(), plan.clone(), budget, runs, self.outside.clone());
         let (mailbox, reports) =
             started.map_err(|error| Refusal::Unavailable(format!("cannot start a thread: {error}")))?;
         self.dormant.remove(task);
-        self.running.insert(task.to_owned(), Running { mailbox: mailbox.clone(), reports });
+        self.running.insert(task.to_owned(), Running { mailbox: mailbox.clone(), reports, budget });
         self.divide_budget();
         Ok(mailbox)
     }
@@ -88,7 +92,7 @@ impl Roster {
     pub fn retire(&mut self, task: &str) {
         let running = self.running.remove(task);
         match running.filter(|running| running.reports.has_changed().is_ok()) {
-            Some(Running { mailbox, reports }) => {
+            Some(Running { mailbox, reports, .. }) => {
                 mailbox.retire();
                 self.leaving.insert(task.to_owned(), reports);
             }
@@ -104,6 +108,7 @@ impl Roster {
 
     /// The reports of running tasks, and the ids of dormant ones. A task whose thread has died has stopped.
     pub fn reports(&mut self) -> (Vec<Report>, Vec<TaskId>) {
+        self.divide_budget();
         self.leaving.retain(|_, reports| reports.has_changed().is_ok());
         let report = |running: &Running| {
             let report = running.reports.borrow().clone();
@@ -123,13 +128,24 @@ impl Roster {
         self.running.values().map(|running| running.reports.clone()).collect()
     }
 
-    /// Memory is shared in powers of two, because a task needs a new consumer whenever its share changes.
-    fn share(&self, tasks: usize) -> Budget {
-        let tasks = tasks.max(1) as u64;
-        Budget { memory: self.limits.memory / tasks.next_power_of_two(), disk: self.limits.disk / tasks }
+    /// The budget of a task that has so many bytes on disk. Memory is shared in powers of two, because a task needs
+    /// a new consumer whenever its share changes. Disk that one task took before others came is not given out twice.
+    fn shares(&self, tasks: usize) -> impl Fn(u64) -> Budget + use<> {
+        let (tasks, Budget { memory, disk }) = (tasks.max(1) as u64, self.limits);
+        let free = disk.saturating_sub(self.running.values().map(|running| running.reports.borrow().disk_bytes).sum());
+        move |used| Budget {
+            memory: memory / tasks.next_power_of_two(),
+            disk: (used + free / tasks).min(disk / tasks).max(LEAST_DISK_BYTES),
+        }
     }
 
-    fn divide_budget(&self) {
-        self.running.values().for_each(|running| running.mailbox.set_budget(self.share(self.len())));
+    fn divide_budget(&mut self) {
+        let share = self.shares(self.len());
+        for running in self.running.values_mut() {
+            let budget = share(running.reports.borrow().disk_bytes);
+            if std::mem::replace(&mut running.budget, budget) != budget {
+                running.mailbox.send(Event::Budget(budget));
+            }
+        }
     }
 }

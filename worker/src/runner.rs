@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use millrace_common::kafka::{KafkaError, Properties};
+use millrace_common::kafka::KafkaError;
 use millrace_common::protocol::{Plan, Report, TaskId, TaskStatus, routes};
 use millrace_common::time::{Moment, now};
 use tokio::sync::{oneshot, watch};
@@ -49,13 +49,6 @@ impl Mailbox {
         answer.await.ok()
     }
 
-    pub fn set_budget(&self, budget: Budget) {
-        self.post(move |runner| {
-            runner.step(Event::Budget(budget));
-            runner.must_reposition = true;
-        });
-    }
-
     /// Ends the task for good, and deletes its local work.
     pub fn retire(&self) {
         self.post(|runner| runner.ending = Some(Ending::Retired));
@@ -85,8 +78,8 @@ pub struct Runner {
     scribe: Scribe,
     buffers: Buffers,
     source: Option<Source>,
-    /// What the source was made from: its settings, and the count of resets.
-    source_key: (Properties, u64),
+
+    fetch_bytes: u64,
     reconnect_at: Moment,
     must_reposition: bool,
     kafka_error: Option<String>,
@@ -125,7 +118,7 @@ pub fn start(
             scribe,
             buffers: Buffers::default(),
             source: None,
-            source_key: Default::default(),
+            fetch_bytes: source::FIRST_FETCH_BYTES,
             reconnect_at: Moment::ZERO,
             must_reposition: true,
             kafka_error: None,
@@ -183,18 +176,20 @@ impl Runner {
             self.source = None;
             return Ok(false);
         }
-        let connected = (repositioning || self.source.is_none()) && self.connect(now)?;
+        let connected = self.connect(now)?;
         let Some(source) = &mut self.source else { return Ok(false) };
         if connected || repositioning || source.is_due(now) {
             source.follow(&self.task.resume_points(), now)?;
         }
         let mut busy = false;
-        if self.task.wants_records() {
+        // A lost offset stops the task, and only reading can show that it is there again.
+        if self.task.wants_records() || self.task.has_lost_offsets() {
             let mut intake =
                 TableIntake { task: &mut self.task, buffers: &mut self.buffers, stats: &mut self.stats, now, read: 0 };
             busy = source.pump(&mut intake, now)?;
             self.outside.records_read.fetch_add(intake.read, Ordering::Relaxed);
             self.kafka_error.take_if(|_| intake.read > 0);
+            self.fetch_bytes = source.better_fetch_bytes().unwrap_or(self.fetch_bytes);
         }
         if let Some((lost, failure)) = source.take_troubles() {
             self.step(Event::Source { lost, failure });
@@ -205,21 +200,18 @@ impl Runner {
     /// Makes a new source if there is none or the old one no longer fits. Returns whether it has.
     fn connect(&mut self, now: Moment) -> Result<bool, KafkaError> {
         let (wanted, memory) = (&self.task.plan().source, self.task.budget().memory);
-        let key = (source::settings(&wanted.properties, memory), wanted.resets);
-        if self.source.is_some() && key == self.source_key || self.source.is_none() && now < self.reconnect_at {
+        let fits = self.source.as_ref().map(|source| source.fits(wanted, memory, self.fetch_bytes));
+        if fits.unwrap_or(now < self.reconnect_at) {
             return Ok(false);
         }
         self.source = None;
-        self.source = Some(Source::new(&key.0, memory)?);
-        self.source_key = key;
-        self.step(Event::Source { lost: Vec::new(), failure: None });
+        self.source = Some(Source::new(wanted.clone(), memory, self.fetch_bytes)?);
         Ok(true)
     }
 
     fn lose_source(&mut self, error: &KafkaError) -> bool {
-        warn!(task = self.task.id(), "the Kafka consumer is replaced: {error}");
         (self.source, self.reconnect_at) = (None, now() + RECONNECT_AFTER);
-        self.step(Event::Source { lost: Vec::new(), failure: Some(format!("the Kafka consumer failed: {error}")) });
+        self.step(Event::Source { lost: Vec::new(), failure: Some(error.to_string()) });
         false
     }
 

@@ -5,6 +5,7 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::Thread;
 use std::time::Duration;
@@ -23,6 +24,7 @@ type Result<T> = std::result::Result<T, KafkaError>;
 struct Inbox {
     reader: OnceLock<Thread>,
     last_error: Mutex<Option<String>>,
+    fetched_bytes: AtomicU64,
 }
 
 /// A consumer that joins no group. Any thread may ask it questions, but only one may assign and fetch.
@@ -69,6 +71,7 @@ impl Client {
             rd_kafka_conf_set_opaque(native.ptr(), opaque);
             rd_kafka_conf_set_log_cb(native.ptr(), Some(on_log));
             rd_kafka_conf_set_error_cb(native.ptr(), Some(on_error));
+            rd_kafka_conf_interceptor_add_on_new(native.ptr(), c"millrace".as_ptr(), Some(on_new), opaque);
             let handle =
                 rd_kafka_new(rd_kafka_type_t::RD_KAFKA_CONSUMER, native.ptr(), error.as_mut_ptr(), error.len());
             let handle = NonNull::new(handle).ok_or_else(|| KafkaError(text(error.as_ptr())))?;
@@ -93,7 +96,7 @@ impl Client {
         unsafe { outcome(rd_kafka_incremental_assign(self.handle.as_ptr(), list.ptr())) }
     }
 
-    /// Stops fetching. Nothing that was fetched for these partitions is delivered afterwards.
+    /// Stops fetching. No record that was fetched for these partitions is delivered afterwards.
     pub fn unassign(&self, partitions: &[Partition]) -> Result<()> {
         let list = partition_list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
         // SAFETY: the handle and the list are live.
@@ -127,7 +130,13 @@ impl Client {
         messages
     }
 
-    pub(super) fn cluster_id(&self, timeout: Duration) -> Option<String> {
+    /// The size of all replies to fetches, as they came over the network.
+    pub fn fetched_bytes(&self) -> u64 {
+        self.inbox.fetched_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Known without waiting once anything has been fetched.
+    pub fn cluster_id(&self, timeout: Duration) -> Option<String> {
         // SAFETY: the handle is live, and the string is ours to free.
         unsafe {
             let id = NonNull::new(rd_kafka_clusterid(self.handle.as_ptr(), millis(timeout)))?;
@@ -427,4 +436,35 @@ unsafe extern "C" fn on_data(_: *mut rd_kafka_t, inbox: *mut c_void) {
     if let Some(reader) = unsafe { &*inbox.cast::<Inbox>() }.reader.get() {
         reader.unpark();
     }
+}
+
+unsafe extern "C" fn on_new(
+    handle: *mut rd_kafka_t,
+    _: *const rd_kafka_conf_t,
+    inbox: *mut c_void,
+    _: *mut c_char,
+    _: usize,
+) -> Code {
+    // SAFETY: the handle is being made, which is when interceptors may be added.
+    unsafe { rd_kafka_interceptor_add_on_response_received(handle, c"millrace".as_ptr(), Some(on_reply), inbox) }
+}
+
+unsafe extern "C" fn on_reply(
+    _: *mut rd_kafka_t,
+    _: c_int,
+    _: *const c_char,
+    _: i32,
+    api: i16,
+    _: i16,
+    _: i32,
+    size: usize,
+    _: i64,
+    _: Code,
+    inbox: *mut c_void,
+) -> Code {
+    if api == rdkafka::types::RDKafkaApiKey::Fetch as i16 {
+        // SAFETY: `inbox` is the client's, which outlives its handle.
+        unsafe { &*inbox.cast::<Inbox>() }.fetched_bytes.fetch_add(size as u64, Ordering::Relaxed);
+    }
+    RD_KAFKA_RESP_ERR_NO_ERROR
 }

@@ -125,7 +125,7 @@ impl Pipeline {
                 identity: state.identity.clone(),
                 resets: group.resets,
             },
-            leader_epochs: partitions.filter_map(|at| Some((at.clone(), *state.leader_epochs.get(at)?))).collect(),
+            anchors: partitions.filter_map(|at| Some((at.clone(), *state.anchors.get(at)?))).collect(),
             storage: step.storage.to_owned(),
         }
     }

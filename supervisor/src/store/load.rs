@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use millrace_common::protocol::{Recipe, Sequence};
+use millrace_common::protocol::{Anchor, Recipe, Sequence};
 use millrace_common::spec::Submission;
 
 use super::sql::{Columns, Param, damaged, params, statement};
@@ -45,14 +45,14 @@ impl Store {
             anchored: row.int::<i64>("anchored")? != 0,
             identity: row.json("identity")?,
             committed: Default::default(),
-            leader_epochs: Default::default(),
+            anchors: Default::default(),
             groups: self.groups(&id).await?,
             id,
         };
         for row in self.rows("SELECT * FROM offsets WHERE pipeline = $1", params![&state.id]).await? {
             state.committed.insert(row.partition()?, row.int("committed")?);
-            if let epoch @ 0.. = row.int("leader_epoch")? {
-                state.leader_epochs.insert(row.partition()?, epoch);
+            if let Some(offset) = row.maybe_int("anchor")? {
+                state.anchors.insert(row.partition()?, Anchor { offset, leader_epoch: row.int("leader_epoch")? });
             }
         }
         let sequences = state.groups.values().flat_map(|group| &group.sequences);

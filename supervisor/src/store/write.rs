@@ -94,14 +94,14 @@ impl Writer<'_> {
             let (topic, number) = (&*partition.topic, partition.number);
             entries.push(params![id, self.revision, topic, number, word(kind), *from, *to, cause, now_millis()]);
             old.extend(from.map(|from| params![id, topic, number, from]));
-            new.extend(to.map(|to| params![id, topic, number, to, -1]));
+            new.extend(to.map(|to| params![id, topic, number, to]));
         }
         run_with_rows(tx, "INSERT INTO moves VALUES {rows}", &entries).await?;
         let forget = "DELETE FROM offsets WHERE (pipeline, topic, partition_no, committed) IN (VALUES {rows})";
         if run_with_rows(tx, forget, &old).await? != old.len() as u64 {
             return Err(StoreError::Refused("the committed offsets have moved"));
         }
-        run_with_rows(tx, "INSERT INTO offsets VALUES {rows}", &new).await?;
+        run_with_rows(tx, "INSERT INTO offsets (pipeline, topic, partition_no, committed) VALUES {rows}", &new).await?;
         for group in abandon {
             let sealed =
                 "UPDATE sequences SET state = 'abandoned' WHERE pipeline = $1 AND group_no = $2 AND state = 'sealed'";
@@ -160,7 +160,7 @@ impl Writer<'_> {
     /// sequence, its stored end, and a start that is exactly the committed offsets.
     async fn publish(&mut self, group: u32, request: &PublishRequest) -> Result<()> {
         let (tx, id) = (&mut self.tx, self.pipeline);
-        let PublishRequest { task, fence, end, counts, leader_epochs, files, .. } = request;
+        let PublishRequest { task, fence, end, counts, anchors, files, .. } = request;
 
         let led = "UPDATE task_groups SET last_published = $5, last_published_by = $4 \
                    WHERE pipeline = $1 AND group_no = $2 AND term = $3 AND leader = $4";
@@ -177,13 +177,14 @@ impl Writer<'_> {
 
         let start: Offsets = oldest.json("start_offsets")?;
         let ranges = start.iter().zip(end.values()).map(|((partition, start), end)| {
-            params![id, &*partition.topic, partition.number, *start, *end, *leader_epochs.get(partition).unwrap_or(&-1)]
+            let (anchor, epoch) = anchors.get(partition).map(|at| (at.offset, i64::from(at.leader_epoch))).unzip();
+            params![id, &*partition.topic, partition.number, *start, *end, anchor, epoch]
         });
-        let advance = "WITH r (pipeline, topic, partition_no, start_offset, end_offset, leader_epoch) AS (VALUES {rows}) \
-                       UPDATE offsets SET committed = r.end_offset, leader_epoch = \
-                           CASE WHEN r.end_offset = r.start_offset THEN offsets.leader_epoch ELSE r.leader_epoch END \
-                       FROM r WHERE offsets.pipeline = r.pipeline AND offsets.topic = r.topic \
-                           AND offsets.partition_no = r.partition_no AND offsets.committed = r.start_offset";
+        let advance = "WITH r (pipeline, topic, partition_no, start_at, end_at, anchor, epoch) AS (VALUES {rows}) \
+                       UPDATE offsets AS o SET committed = r.end_at, \
+                           anchor = COALESCE(r.anchor, o.anchor), leader_epoch = COALESCE(r.epoch, o.leader_epoch) \
+                       FROM r WHERE o.pipeline = r.pipeline AND o.topic = r.topic \
+                           AND o.partition_no = r.partition_no AND o.committed = r.start_at";
         if run_with_rows(tx, advance, &ranges.collect::<Vec<_>>()).await? != start.len() as u64 {
             return Err(StoreError::Refused("the sequence does not start at the committed offsets"));
         }

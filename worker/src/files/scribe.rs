@@ -8,7 +8,7 @@ use tracing::warn;
 
 use super::Runs;
 use crate::rows::Buffer;
-use crate::task::Mark;
+use crate::task::{Mark, Setback};
 
 /// The task bounds how many bytes of these are waiting.
 pub enum Job {
@@ -23,16 +23,14 @@ pub struct Scribe {
 
 impl Scribe {
     /// Does jobs in order, and tells `persisted` the outcome of each persist.
-    pub fn start(runs: Runs, persisted: impl Fn(Result<u64, String>) + Send + 'static) -> std::io::Result<Scribe> {
+    pub fn start(runs: Runs, persisted: impl Fn(Result<u64, Setback>) + Send + 'static) -> std::io::Result<Scribe> {
         let (jobs, queue) = mpsc::channel();
         let work = move || {
             for job in queue {
                 match job {
                     Job::Persist { sequence, index, mark, buffer, most_rows } => {
                         let contents = buffer.into_iter().flat_map(|buffer| buffer.finish());
-                        persisted(
-                            runs.write(sequence, index, *mark, contents, most_rows).map_err(|error| error.to_string()),
-                        );
+                        persisted(runs.write(sequence, index, *mark, contents, most_rows).map_err(super::setback));
                     }
                     Job::Truncate { sequence, keep } => {
                         if let Err(error) = runs.truncate(sequence, keep) {

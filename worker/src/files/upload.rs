@@ -17,15 +17,16 @@ use tokio_util::sync::CancellationToken;
 use super::Runs;
 use super::encode::Joiner;
 use super::runs::Piece;
-use crate::task::{Upload, UploadError};
+use crate::task::{Setback, Upload};
 
 const LARGEST_FILE_BYTES: u64 = 512 << 20;
-const PART_BYTES: usize = 8 << 20;
+/// The least that S3 takes.
+const PART_BYTES: usize = 5 << 20;
 /// Files up to this size go several at a time, since each costs a round trip and little memory.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
 const SMALL_FILES_AT_ONCE: usize = 8;
 
-type Result<T> = std::result::Result<T, UploadError>;
+type Result<T> = std::result::Result<T, Setback>;
 
 pub struct Uploader {
     pub runs: Runs,
@@ -40,7 +41,7 @@ impl Uploader {
         let (runs, number, count) = (self.runs.clone(), sequence.number, *count);
         let manifests = blocking(move || runs.manifests(number).take(count).collect::<io::Result<Vec<_>>>()).await?;
         if manifests.last().map(|last| &last.mark.cursor) != sequence.end.as_ref() {
-            return Err(UploadError::Damaged("the runs do not reach the sequence's end".into()));
+            return Err(Setback::Damaged("the runs do not reach the sequence's end".into()));
         }
 
         let spec = &plan.recipes[&sequence.spec_version].spec;
@@ -80,7 +81,7 @@ impl Uploader {
         let (mut joiner, alone) = (Joiner::default(), pieces.len() == 1);
         for piece in pieces {
             if self.cancel.is_cancelled() {
-                return Err(UploadError::Waiting(Service::Storage, "the upload is no longer wanted".into()));
+                return Err(Setback::Waiting(Service::Storage, "the upload is no longer wanted".into()));
             }
             let (runs, sequence) = (self.runs.clone(), self.upload.sequence.number);
             let next = blocking(move || {
@@ -95,9 +96,9 @@ impl Uploader {
         output.put(footer).await.map_err(|error| self.waiting(&error))
     }
 
-    fn waiting(&self, error: &(dyn std::error::Error + 'static)) -> UploadError {
+    fn waiting(&self, error: &(dyn std::error::Error + 'static)) -> Setback {
         let (url, cause) = (self.storage.url(), causes(error));
-        UploadError::Waiting(Service::Storage, format!("waiting for the object store at {url}: {cause}"))
+        Setback::Waiting(Service::Storage, format!("waiting for the object store at {url}: {cause}"))
     }
 }
 
@@ -115,14 +116,8 @@ impl Output {
     }
 }
 
-/// Work on local files. What is missing or altered is read again; any other failure of the disk is waited out.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T> {
-    spawn_blocking(work).await.map_err(io::Error::other).flatten().map_err(|error| match error.kind() {
-        io::ErrorKind::NotFound | io::ErrorKind::InvalidData | io::ErrorKind::Other => {
-            UploadError::Damaged(error.to_string())
-        }
-        _ => UploadError::Waiting(Service::Disk, format!("waiting for the worker's disk: {error}")),
-    })
+    spawn_blocking(work).await.map_err(io::Error::other).flatten().map_err(super::setback)
 }
 
 fn size(pieces: &[Piece]) -> u64 {

@@ -9,7 +9,7 @@ pub struct Span {
 }
 
 impl Span {
-    #[inline]
+    #[inline(always)]
     pub fn of(self, text: &str) -> &str {
         &text[self.start as usize..self.end as usize]
     }
@@ -34,7 +34,7 @@ pub type Coerced<T> = (Option<T>, Option<&'static str>);
 
 impl Cell {
     /// Numbers, lists and objects keep their JSON text. The flag tells that an escape stood for no character.
-    #[inline]
+    #[inline(always)]
     pub fn text<'a>(self, record: &'a str, scratch: &'a mut String) -> (&'a str, bool) {
         match self {
             Cell::Text(span) | Cell::Number(span) | Cell::Nested(span) => (span.of(record), false),
@@ -48,7 +48,7 @@ impl Cell {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn string<'a>(self, record: &'a str, scratch: &'a mut String) -> Coerced<&'a str> {
         if self == Cell::Null {
             return (None, None);
@@ -57,7 +57,7 @@ impl Cell {
         (Some(text), replaced.then_some("has half a surrogate pair, which is stored as U+FFFD"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn long(self, record: &str, scratch: &mut String) -> Coerced<i64> {
         const LOST: Coerced<i64> = (None, Some("is not a whole number of 64 bits, so the cell is null"));
         let text = match self {

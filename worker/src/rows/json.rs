@@ -19,10 +19,42 @@ const NO_KEY: usize = 0;
 
 struct Key {
     /// `"name":`
-    spelling: Box<[u8]>,
+    spelling: Spelling,
     /// The slot after the last is a bin for unwanted values.
     slot: usize,
     next: usize,
+}
+
+/// Bytes to look for. Short ones are compared as whole words, which is much quicker than a call to `memcmp`.
+struct Spelling {
+    bytes: Box<[u8]>,
+    words: [u64; WORDS],
+    masks: [u64; WORDS],
+}
+
+const WORDS: usize = 3;
+
+impl Spelling {
+    fn new(bytes: &[u8]) -> Spelling {
+        let words = |bytes: &[u8]| {
+            std::array::from_fn(|word| {
+                u64::from_le_bytes(std::array::from_fn(|at| *bytes.get(word * 8 + at).unwrap_or(&0)))
+            })
+        };
+        Spelling { bytes: bytes.into(), words: words(bytes), masks: words(&vec![0xFF; bytes.len()]) }
+    }
+
+    #[inline(always)]
+    fn begins(&self, text: &[u8]) -> bool {
+        match text.as_chunks::<8>().0.first_chunk::<WORDS>() {
+            Some(found) if self.bytes.len() <= WORDS * 8 => {
+                (0..WORDS)
+                    .fold(0, |differs, at| differs | (u64::from_le_bytes(found[at]) & self.masks[at]) ^ self.words[at])
+                    == 0
+            }
+            _ => text.starts_with(&self.bytes),
+        }
+    }
 }
 
 pub struct Scanner {
@@ -54,7 +86,7 @@ impl Scanner {
     pub fn new(names: &[&str]) -> Scanner {
         let bin = names.len();
         // The byte 0xFF is in no UTF-8 text, so this key is never recognised.
-        let keys = vec![Key { spelling: [0xFF].into(), slot: bin, next: NO_KEY }];
+        let keys = vec![Key { spelling: Spelling::new(&[0xFF]), slot: bin, next: NO_KEY }];
         let mut scanner =
             Scanner { keys, by_name: HashMap::new(), cells: vec![Cell::Null; bin + 1], scratch: String::new() };
         for (slot, name) in names.iter().enumerate() {
@@ -109,8 +141,8 @@ impl Scanner {
         loop {
             let predicted = self.keys[key].next;
             let spelling = &self.keys[predicted].spelling;
-            (key, at) = if bytes[at..].starts_with(spelling) {
-                (predicted, at + spelling.len())
+            (key, at) = if spelling.begins(&bytes[at..]) {
+                (predicted, at + spelling.bytes.len())
             } else {
                 self.key(text, at, key)?
             };
@@ -149,7 +181,7 @@ impl Scanner {
     }
 
     fn learn(&mut self, name: Box<str>, slot: usize) -> usize {
-        let spelling = format!("{}:", serde_json::Value::from(&*name)).into_bytes().into();
+        let spelling = Spelling::new(format!("{}:", serde_json::Value::from(&*name)).as_bytes());
         self.by_name.insert(name, self.keys.len());
         self.keys.push(Key { spelling, slot, next: NO_KEY });
         self.keys.len() - 1
@@ -232,7 +264,7 @@ fn next_special(bytes: &[u8], mut at: usize) -> usize {
     at + bytes[at..].iter().take_while(|byte| !matches!(byte, b'"' | b'\\' | ..0x20)).count()
 }
 
-#[inline]
+#[inline(always)]
 fn number(bytes: &[u8], start: usize) -> Scanned<usize> {
     let digits = |from: usize| match bytes[from..].iter().take_while(|byte| byte.is_ascii_digit()).count() {
         0 => Err(Syntax("a digit", from)),

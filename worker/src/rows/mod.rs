@@ -20,14 +20,12 @@ use millrace_common::offsets::Partition;
 use millrace_common::protocol::Recipe;
 use millrace_common::time::Granularity;
 
-use crate::task::Tally;
+use crate::task::{Tally, most_pieces};
 
 /// A larger record is kept as a reject, unread.
 pub const MAX_RECORD_BYTES: usize = 32 << 20;
 /// The most cells that the objects of one record may fill.
 const MAX_RECORD_CELLS: usize = 4_000_000;
-/// The most time chunks that the objects of one record may fall into.
-const MAX_RECORD_CHUNKS: usize = 1000;
 
 /// What went wrong with a record.
 pub struct Fault {
@@ -98,15 +96,19 @@ impl Decoder {
             objects = self.scanner.first(text)?;
         }
         let (window, mut lost_cell) = (self.time_window(record), Ok(()));
+        let (mut any_inside, mut any_outside) = (false, false);
         loop {
             let time = self.time(text)?;
             if window.contains(&time) {
                 let (time, cells) = (self.truncate(time), self.scanner.cells());
                 let appended = buffer.append(time, text, cells, partition, record.offset(), &mut self.scratch, tally);
-                lost_cell = lost_cell.and(appended);
+                (lost_cell, any_inside) = (lost_cell.and(appended), true);
+            } else {
+                any_outside = true;
             }
             if objects.is_done() {
-                return lost_cell;
+                let partly_dropped = "some of the record's objects lie outside the time window, and are not stored";
+                return if any_inside && any_outside { Err(partly_dropped.into()) } else { lost_cell };
             }
             self.scanner.next(text, &mut objects)?;
         }
@@ -114,15 +116,14 @@ impl Decoder {
 
     /// Looks through a record of several objects, so that it is stored whole or not at all.
     fn check_all(&mut self, text: &str) -> Result<(), String> {
+        let most_chunks = most_pieces(&self.recipe);
         let most_rows = MAX_RECORD_CELLS / (self.recipe.columns.len() + 4);
         let (mut objects, mut chunks) = (self.scanner.first(text)?, std::collections::HashSet::new());
         for _ in 0..most_rows {
             let time = self.time(text)?;
             chunks.insert(self.recipe.spec.schema.segment_granularity.chunk(self.truncate(time)).start);
-            if chunks.len() > MAX_RECORD_CHUNKS {
-                return Err(format!(
-                    "the record's rows span over {MAX_RECORD_CHUNKS} time chunks; send them in several"
-                ));
+            if chunks.len() as u64 > most_chunks {
+                return Err(format!("the record's rows span over {most_chunks} time chunks; send them in several"));
             }
             if objects.is_done() {
                 return Ok(());

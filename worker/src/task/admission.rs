@@ -4,14 +4,14 @@
 //! No row limit and no disk budget holds up the oldest sequence, since publishing it is what makes room.
 
 use millrace_common::offsets::{Partition, PerPartition};
-use millrace_common::protocol::{Counts, Reason};
+use millrace_common::protocol::{Anchor, Counts, Reason, Recipe};
 use millrace_common::time::Moment;
 
 use super::Task;
 use super::held::Held;
 
 /// Larger buffers make row groups no better, and cost memory.
-const LARGEST_BUFFER_BYTES: u64 = 32 << 20;
+const LARGEST_BUFFER_BYTES: u64 = 16 << 20;
 const LARGEST_SEQUENCE_BYTES: u64 = 2 << 30;
 /// Bounds the files of one commit, and with them its SQL transaction.
 const MOST_PIECES: u64 = 1000;
@@ -46,15 +46,15 @@ pub struct Tally {
     /// Time chunks that are new to the buffer.
     pub pieces: u64,
     /// Of the run's last record.
-    pub leader_epoch: Option<i32>,
+    pub anchor: Option<Anchor>,
 }
 
 /// Where reading goes on in a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Resume {
     pub offset: i64,
-    /// Of the record just before `offset`, if known.
-    pub leader_epoch: Option<i32>,
+    /// Of the last record before `offset`, if known. Only holes lie between the two.
+    pub anchor: Option<Anchor>,
 }
 
 impl Room {
@@ -103,6 +103,10 @@ impl Task {
             && (0..self.held.len()).any(|index| !self.held[index].is_read() && self.room(index).is_some())
     }
 
+    pub fn has_lost_offsets(&self) -> bool {
+        !self.lost.is_empty()
+    }
+
     pub fn resume_points(&self) -> PerPartition<Resume> {
         let mut points = PerPartition::<Resume>::default();
         for held in &self.held {
@@ -112,11 +116,9 @@ impl Task {
                 if before.is_some_and(|before| before.offset < start) {
                     continue;
                 }
-                let inherited =
-                    before.map_or(self.plan.leader_epochs.get(partition).copied(), |before| before.leader_epoch);
-                let leader_epoch =
-                    if offset == start { inherited } else { held.mark.leader_epochs.get(partition).copied() };
-                points.insert(partition.clone(), Resume { offset, leader_epoch });
+                let inherited = before.map_or(self.plan.anchors.get(partition).copied(), |before| before.anchor);
+                let anchor = held.mark.anchors.get(partition).copied().or(inherited);
+                points.insert(partition.clone(), Resume { offset, anchor });
             }
         }
         points
@@ -137,7 +139,7 @@ impl Task {
                 return None;
             }
             room.rows = room.rows.min(rows_left(held));
-            room.pieces = most_pieces(held) - held.mark.pieces;
+            room.pieces = most_pieces(&held.recipe) - held.mark.pieces;
         }
         Some(room)
     }
@@ -145,7 +147,7 @@ impl Task {
     /// `None` if the buffers must be persisted before they take more.
     pub(super) fn buffer_room(&self) -> Option<Room> {
         let tuning = &self.held.last()?.recipe.spec.tuning;
-        let share = (self.budget.memory / 8).min(self.budget.disk / 8).clamp(1, LARGEST_BUFFER_BYTES);
+        let share = (self.budget.memory / 12).min(self.budget.disk / 8).clamp(1, LARGEST_BUFFER_BYTES);
         let allowed = tuning.max_bytes_in_memory.map_or(share, |bytes| bytes.min(share));
         let (rows, bytes) =
             self.held.iter().fold((0, 0), |sum, held| (sum.0 + held.buffered.rows, sum.1 + held.buffered.bytes));
@@ -162,7 +164,7 @@ impl Task {
         if rows_left(open) == 0 {
             Some(Reason::Rows)
         } else {
-            (open.mark.pieces >= most_pieces(open) || open.disk_bytes() >= most_bytes).then_some(Reason::Bytes)
+            (open.mark.pieces >= most_pieces(&open.recipe) || open.disk_bytes() >= most_bytes).then_some(Reason::Bytes)
         }
     }
 }
@@ -173,6 +175,7 @@ fn rows_left(open: &Held) -> u64 {
     in_total.min(tuning.max_rows_per_segment.saturating_sub(open.largest_chunk))
 }
 
-fn most_pieces(open: &Held) -> u64 {
-    (MOST_COLUMN_CHUNKS / (open.recipe.columns.len() as u64 + 4)).clamp(16, MOST_PIECES)
+/// The most time chunks, counted once for each persist, that a sequence may have.
+pub fn most_pieces(recipe: &Recipe) -> u64 {
+    (MOST_COLUMN_CHUNKS / (recipe.columns.len() as u64 + 4)).clamp(16, MOST_PIECES)
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use millrace_common::offsets::{Offsets, Partition, PerPartition};
-use millrace_common::protocol::{Counts, Recipe, Sequence};
+use millrace_common::protocol::{Anchor, Counts, Recipe, Sequence};
 use millrace_common::time::Moment;
 use serde::{Deserialize, Serialize};
 
@@ -15,8 +15,8 @@ use super::{Effect, Tally};
 #[serde(rename_all = "camelCase")]
 pub struct Mark {
     pub cursor: Offsets,
-    /// Of the record just before the cursor, where this sequence has read that one.
-    pub leader_epochs: PerPartition<i32>,
+    /// Of the last record that this sequence has read of each partition.
+    pub anchors: PerPartition<Anchor>,
     pub counts: Counts,
     /// Rows by the start of their time chunk.
     pub chunk_rows: BTreeMap<i64, u64>,
@@ -124,10 +124,7 @@ impl Held {
         }
         let mark = &mut self.mark;
         mark.cursor.insert(partition.clone(), to);
-        match tally.leader_epoch {
-            Some(epoch) => mark.leader_epochs.insert(partition.clone(), epoch),
-            None => mark.leader_epochs.remove(partition),
-        };
+        mark.anchors.extend(tally.anchor.map(|anchor| (partition.clone(), anchor)));
         mark.counts += tally.counts;
         mark.pieces += tally.pieces;
         for (chunk, rows) in &tally.chunk_rows {

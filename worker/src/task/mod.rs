@@ -12,7 +12,7 @@ mod publishing;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-pub use admission::{Resume, Room, Tally, Window};
+pub use admission::{Resume, Room, Tally, Window, most_pieces};
 use checkpoints::{Asking, Pauses};
 use held::Held;
 pub use held::{Mark, Restored};
@@ -23,7 +23,7 @@ use millrace_common::protocol::{
 };
 use millrace_common::time::{Backoff, Moment};
 use publishing::Publishing;
-pub use publishing::{Upload, UploadError};
+pub use publishing::Upload;
 
 /// The supervisor's answer to a call: the current plan, or a refusal that may carry it.
 pub type Answer = Result<Option<Arc<Plan>>, Refusal>;
@@ -35,16 +35,24 @@ pub struct Budget {
     pub disk: u64,
 }
 
+/// Why a persist or an upload failed.
+#[derive(Clone, Debug)]
+pub enum Setback {
+    /// The local files are not what was written, so the sequence must be read again.
+    Damaged(String),
+    Waiting(Service, String),
+}
+
 #[derive(Clone, Debug)]
 pub enum Event {
     Tick,
     Plan(Arc<Plan>),
     Budget(Budget),
     /// The outcome of the oldest persist that has none yet: its size on disk, or what went wrong.
-    Persisted(Result<u64, String>),
+    Persisted(Result<u64, Setback>),
     Uploaded {
         attempt: u64,
-        result: Result<Vec<DataFile>, UploadError>,
+        result: Result<Vec<DataFile>, Setback>,
     },
     PublishAnswered {
         attempt: u64,
@@ -225,6 +233,10 @@ impl Task {
     pub fn report(&self) -> Report {
         let (mut totals, mut troubles) = (self.past, self.troubles.clone());
         self.held.iter().for_each(|held| totals += held.mark.counts);
+        // A call may fail after the work that it was about has been published.
+        if self.held.iter().all(|held| held.is_open() && held.moved_since.is_none()) {
+            troubles.remove(&Service::Supervisor);
+        }
         troubles.extend(self.read_failure.clone().map(|failure| (Service::Kafka, failure)));
         Report {
             task: self.id.clone(),
@@ -234,6 +246,7 @@ impl Task {
             position: self.position(),
             complete: self.held.first().filter(|oldest| oldest.is_complete()).map(|oldest| oldest.sequence.number),
             totals,
+            disk_bytes: self.held.iter().map(Held::disk_bytes).sum(),
             troubles,
             kafka_error: None,
             lost: self.lost.clone(),
@@ -253,6 +266,9 @@ impl Task {
 
     fn offer_plan(&mut self, plan: Arc<Plan>, now: Moment) {
         if plan.version > self.plan.version {
+            if plan.source.resets != self.plan.source.resets {
+                self.lost.clear();
+            }
             self.plan = plan;
             self.follow_plan(now);
         }
@@ -269,6 +285,7 @@ impl Task {
         let kept: Vec<Option<Held>> = kept.collect();
         for gone in before {
             self.past += gone.mark.counts;
+            self.troubles.clear();
             self.effects.push(Effect::Rewind { sequence: gone.sequence.number, keep: 0 });
             // Its number can only come back after a restore from a backup, and then as other work.
             self.persisting
@@ -287,10 +304,17 @@ impl Task {
         self.effects.push(Effect::Reposition);
     }
 
-    fn rewind(&mut self, index: usize, keep: usize) {
+    /// Kafka still has the records, so nothing needs to wait in memory for the disk to recover.
+    fn read_again(&mut self, index: usize, setback: Setback, now: Moment) {
         let held = &mut self.held[index];
+        let (keep, trouble) = match setback {
+            Setback::Damaged(cause) => (0, format!("local work is damaged and is read again: {cause}")),
+            Setback::Waiting(_, cause) => (held.durable_runs(), cause),
+        };
         held.rewind(keep);
         self.effects.extend([Effect::Rewind { sequence: held.sequence.number, keep }, Effect::Reposition]);
+        self.troubles.insert(Service::Disk, trouble);
+        self.disk_retry = Some(now + self.disk_backoff.next_wait());
     }
 
     fn persist_what_is_due(&mut self, now: Moment) {
@@ -311,7 +335,7 @@ impl Task {
         }
     }
 
-    fn on_persisted(&mut self, result: Result<u64, String>, now: Moment) {
+    fn on_persisted(&mut self, result: Result<u64, Setback>, now: Moment) {
         let Persisting { sequence, generation, .. } = self.persisting.pop_front().expect("a persist has one outcome");
         let Some(index) = self.held.iter().position(|held| held.sequence.number == sequence) else { return };
         let held = &mut self.held[index];
@@ -324,13 +348,7 @@ impl Task {
                 self.troubles.remove(&Service::Disk);
                 self.disk_backoff = Backoff::default();
             }
-            Err(cause) => {
-                // Kafka still has the records, so nothing needs to wait in memory for the disk to recover.
-                let keep = held.durable_runs();
-                self.rewind(index, keep);
-                self.troubles.insert(Service::Disk, format!("waiting for the worker's disk: {cause}"));
-                self.disk_retry = Some(now + self.disk_backoff.next_wait());
-            }
+            Err(setback) => self.read_again(index, setback, now),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use millrace_common::protocol::{DataFile, Plan, PublishRequest, Refusal, Sequence, Service};
 use millrace_common::time::{Backoff, Moment};
 
-use super::{Answer, Effect, Task};
+use super::{Answer, Effect, Setback, Task};
 
 #[derive(Clone, Debug)]
 pub struct Upload {
@@ -15,13 +15,6 @@ pub struct Upload {
     pub plan: Arc<Plan>,
     pub sequence: Sequence,
     pub runs: usize,
-}
-
-#[derive(Clone, Debug)]
-pub enum UploadError {
-    /// The local files are not what was written, so the sequence must be read again.
-    Damaged(String),
-    Waiting(Service, String),
 }
 
 #[derive(Default)]
@@ -78,7 +71,7 @@ impl Task {
                     fence: self.fence(sequence.number),
                     end: oldest.mark.cursor.clone(),
                     counts: oldest.mark.counts,
-                    leader_epochs: oldest.mark.leader_epochs.clone(),
+                    anchors: oldest.mark.anchors.clone(),
                     storage: plan.storage.clone(),
                     files,
                 };
@@ -92,19 +85,19 @@ impl Task {
         self.publishing.job.as_mut().filter(|_| attempt == self.publishing.attempt)
     }
 
-    pub(super) fn on_uploaded(&mut self, attempt: u64, result: Result<Vec<DataFile>, UploadError>, now: Moment) {
+    pub(super) fn on_uploaded(&mut self, attempt: u64, result: Result<Vec<DataFile>, Setback>, now: Moment) {
         let Some(job) = self.job(attempt) else { return };
         match result {
             Ok(files) => {
                 (job.files, job.retry_at, job.backoff) = (Some(files), Some(now), Backoff::default());
                 self.troubles.retain(|service, _| *service == Service::Disk);
             }
-            Err(UploadError::Waiting(service, cause)) => {
+            Err(Setback::Waiting(service, cause)) => {
                 job.retry_at = Some(now + job.backoff.next_wait());
                 self.troubles.retain(|service, _| *service == Service::Disk);
                 self.troubles.insert(service, cause);
             }
-            Err(UploadError::Damaged(cause)) => self.read_oldest_again(cause, now),
+            Err(Setback::Damaged(cause)) => self.read_again(0, Setback::Damaged(cause), now),
         }
     }
 
@@ -113,14 +106,7 @@ impl Task {
         let Some(job) = self.job(attempt).filter(|job| Some(job.sequence) == oldest) else { return };
         job.retry_at = Some(now + job.backoff.next_wait());
         if let Err(Refusal::Invalid(cause)) = answer {
-            self.read_oldest_again(cause.clone(), now);
+            self.read_again(0, Setback::Damaged(cause.clone()), now);
         }
-    }
-
-    fn read_oldest_again(&mut self, cause: String, now: Moment) {
-        self.publishing.job = None;
-        self.rewind(0, 0);
-        self.troubles.insert(Service::Disk, format!("local work is damaged and is read again: {cause}"));
-        self.disk_retry = Some(now + self.disk_backoff.next_wait());
     }
 }

@@ -4,14 +4,19 @@
 //! All partitions share one queue, so the records of a partition that must wait are set aside to get at the others.
 //! When too many are, that partition stops fetching until they are taken.
 
+mod sizing;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use millrace_common::kafka::{Client, Fetched, KafkaError, Message, OwnedRecord, Properties, Record};
+use millrace_common::kafka::{Client, Fetched, KafkaError, Message, OwnedRecord, Record};
 use millrace_common::offsets::{Offsets, Partition, PerPartition};
-use millrace_common::protocol::Lost;
+use millrace_common::protocol::{self, Lost};
 use millrace_common::time::Moment;
+pub use sizing::FIRST_FETCH_BYTES;
+use sizing::Sizing;
 
 use crate::task::Resume;
 
@@ -31,6 +36,9 @@ pub trait Intake {
 
 pub struct Source {
     client: Arc<Client>,
+    origin: protocol::Source,
+    sizing: Sizing,
+    better_fetch_bytes: Option<u64>,
     lanes: BTreeMap<Partition, Lane>,
     /// The lanes that have something set aside.
     waiting: BTreeSet<Partition>,
@@ -40,7 +48,9 @@ pub struct Source {
     to_unassign: Vec<Partition>,
     /// The earliest time at which a lane that is not fetching could start.
     next_start: Option<Moment>,
+    /// Whether the task may have heard of a trouble that is over, or not of one that there is.
     troubled: bool,
+    has_delivered: bool,
 }
 
 #[derive(Default)]
@@ -52,8 +62,12 @@ struct Lane {
     fetching: bool,
     not_before: Moment,
     aside: VecDeque<OwnedRecord>,
-    /// A readable end that follows what is set aside.
+    /// After what is set aside, there is nothing before this: the readable end, or a record that was let go.
     end: Option<i64>,
+    /// From the anchor to where the task goes on. A record in here shows that the log has been rewritten.
+    holes: Range<i64>,
+    /// The anchor has expired, though what the task needs may not have.
+    unanchored: bool,
     trouble: Option<Trouble>,
 }
 
@@ -62,30 +76,21 @@ enum Trouble {
     Failed(String),
 }
 
-/// The consumer's settings for a task with this much memory. A spec may ask for smaller fetches, but not larger.
-pub fn settings(given: &Properties, memory: u64) -> Properties {
-    let queue_bytes = (memory / 32).clamp(1 << 20, 8 << 20);
-    let asked = given.get("fetch.max.bytes").and_then(|bytes| bytes.parse().ok()).unwrap_or(u64::MAX);
-    // A fetch lands whole, and takes many times its size once it is decompressed.
-    let fetch_bytes = (queue_bytes / 4).min(asked);
-    let mut settings = Properties::from([("fetch.wait.max.ms".into(), "100".into())]);
-    settings.extend(given.clone());
-    let ours = [
-        ("queued.max.messages.kbytes", queue_bytes >> 10),
-        ("queued.min.messages", queue_bytes / 512),
-        ("fetch.max.bytes", fetch_bytes),
-        ("message.max.bytes", fetch_bytes),
-        // The default of a second would starve a reader that empties its queue in milliseconds.
-        ("fetch.queue.backoff.ms", 10),
-    ];
-    settings.extend(ours.map(|(name, value)| (name.to_owned(), value.to_string())));
-    settings
+impl Lane {
+    fn needed(&self) -> i64 {
+        self.position.max(self.wanted)
+    }
 }
 
 impl Source {
-    pub fn new(settings: &Properties, memory: u64) -> Result<Source, KafkaError> {
+    pub fn new(origin: protocol::Source, memory: u64, fetch_bytes: u64) -> Result<Source, KafkaError> {
+        let sizing = Sizing::new(memory, fetch_bytes);
+        let unusable = |error| KafkaError(format!("no Kafka consumer can be made from consumerProperties: {error}"));
         Ok(Source {
-            client: Arc::new(Client::new(settings)?),
+            client: Arc::new(Client::new(&sizing.settings(&origin.properties)).map_err(unusable)?),
+            origin,
+            sizing,
+            better_fetch_bytes: None,
             lanes: BTreeMap::new(),
             waiting: BTreeSet::new(),
             aside_bytes: 0,
@@ -93,7 +98,20 @@ impl Source {
             to_unassign: Vec::new(),
             next_start: None,
             troubled: false,
+            has_delivered: false,
         })
+    }
+
+    /// Whether a new source would be no different.
+    pub fn fits(&self, wanted: &protocol::Source, memory: u64, fetch_bytes: u64) -> bool {
+        let ours = &self.origin;
+        (&ours.properties, &ours.identity.cluster, ours.resets)
+            == (&wanted.properties, &wanted.identity.cluster, wanted.resets)
+            && (self.sizing.memory, self.sizing.fetch_bytes) == (memory, fetch_bytes)
+    }
+
+    pub fn better_fetch_bytes(&self) -> Option<u64> {
+        self.better_fetch_bytes
     }
 
     pub fn client(&self) -> &Arc<Client> {
@@ -109,7 +127,7 @@ impl Source {
     pub fn follow(&mut self, points: &PerPartition<Resume>, now: Moment) -> Result<(), KafkaError> {
         let astray = self.lanes.iter().filter(|(partition, lane)| {
             points.get(*partition).is_none_or(|point| match lane.trouble {
-                Some(_) => point.offset != lane.position,
+                Some(_) => point.offset != lane.needed(),
                 None => !(0..=READ_THROUGH).contains(&(point.offset - lane.position)),
             })
         });
@@ -126,20 +144,18 @@ impl Source {
         for (partition, point) in points.iter() {
             let lane = self.lanes.entry(partition.clone()).or_default();
             lane.wanted = point.offset;
-            // A log that has diverged must not be read on, even when it has grown past the offset again.
-            if lane.fetching
-                || self.waiting.contains(partition)
-                || matches!(lane.trouble, Some(Trouble::Lost { diverged: true }))
-            {
+            if lane.fetching || self.waiting.contains(partition) {
                 continue;
             }
             if lane.not_before > now {
                 self.next_start = Some(self.next_start.map_or(lane.not_before, |at| at.min(lane.not_before)));
                 continue;
             }
-            (lane.fetching, lane.position) = (true, point.offset);
-            starts.insert(partition.clone(), point.offset);
-            checks.extend(point.leader_epoch.map(|epoch| (partition.clone(), point.offset, epoch)));
+            let anchor = point.anchor.filter(|anchor| !lane.unanchored && point.offset - anchor.offset <= READ_THROUGH);
+            lane.holes = anchor.map_or(point.offset, |anchor| anchor.offset)..point.offset;
+            (lane.fetching, lane.position) = (true, lane.holes.start);
+            starts.insert(partition.clone(), lane.position);
+            checks.extend(anchor.map(|anchor| (partition.clone(), anchor.offset, anchor.leader_epoch)));
         }
         if !starts.is_empty() {
             self.client.assign(&starts)?;
@@ -163,6 +179,13 @@ impl Source {
         }
         let client = self.client.clone();
         let batch = client.fetch(BATCH);
+        if batch.is_empty() {
+            return Ok(false);
+        }
+        self.confirm_cluster()?;
+        let value_bytes = batch.iter().map(|message| message.value().map_or(0, <[u8]>::len) as u64).sum();
+        let better = self.sizing.measure(batch.len() as u64, value_bytes, batch.len() < BATCH, client.fetched_bytes());
+        self.better_fetch_bytes = better.or(self.better_fetch_bytes);
         for run in batch.chunk_by(Message::continues_with) {
             // The rest of the batch may still hold records of a lane that has just stopped.
             let fetching = |partition: &Partition| self.lanes.get(partition).is_some_and(|lane| lane.fetching);
@@ -174,8 +197,20 @@ impl Source {
                 Fetched::Failed(cause) => self.on_trouble(&partition, Trouble::Failed(cause), now),
             }
         }
+        // What an earlier source has reported is over only now.
+        self.troubled |= !std::mem::replace(&mut self.has_delivered, true);
         self.unassign()?;
-        Ok(!batch.is_empty())
+        Ok(true)
+    }
+
+    /// A wrong address may lead to another cluster that has a topic of the same name.
+    fn confirm_cluster(&self) -> Result<(), KafkaError> {
+        match (&self.origin.identity.cluster, self.client.cluster_id(Duration::ZERO)) {
+            (Some(ours), Some(found)) if *ours != found => Err(KafkaError(format!(
+                "the offsets belong to Kafka cluster {ours}, but this is {found}; correct bootstrap.servers, or reset"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     /// What cannot be read now, if that has changed since the last call.
@@ -184,7 +219,7 @@ impl Source {
         for (partition, lane) in self.lanes.iter().take(if self.troubled { usize::MAX } else { 0 }) {
             match &lane.trouble {
                 Some(Trouble::Lost { diverged }) => {
-                    lost.push(Lost { partition: partition.clone(), offset: lane.position, diverged: *diverged });
+                    lost.push(Lost { partition: partition.clone(), offset: lane.needed(), diverged: *diverged });
                 }
                 Some(Trouble::Failed(cause)) => failure = Some(format!("Kafka does not deliver {partition}: {cause}")),
                 None => {}
@@ -211,6 +246,7 @@ impl Source {
             budget -= taken;
             if lane.aside.is_empty() && lane.end.is_none_or(|end| intake.end(partition, end)) {
                 lane.position = lane.end.take().unwrap_or(0).max(lane.position);
+                lane.aside = VecDeque::new();
                 self.next_start = if lane.fetching { self.next_start } else { Some(now) };
                 emptied.push(partition.clone());
             }
@@ -220,19 +256,22 @@ impl Source {
     }
 
     fn on_records(&mut self, partition: &Partition, records: &[Message<'_>], intake: &mut impl Intake, now: Moment) {
+        if self.lane(partition).holes.contains(&records[0].offset()) {
+            return self.on_trouble(partition, Trouble::Lost { diverged: true }, now);
+        }
         let taken = if self.waiting.contains(partition) { 0 } else { intake.records(partition, records) };
         let lane = self.lanes.get_mut(partition).expect("only known lanes fetch");
         (lane.trouble, lane.end) = (None, None);
         if let Some(last) = records[..taken].last() {
-            lane.position = last.offset() + 1;
+            (lane.position, lane.unanchored) = (last.offset() + 1, false);
+        }
+        if taken < records.len() {
+            self.waiting.insert(partition.clone());
         }
         for record in &records[taken..] {
-            // One record is always kept: it is what shows that the partition may go on.
-            if self.aside_bytes >= self.most_aside_bytes && !lane.aside.is_empty() {
+            if self.aside_bytes >= self.most_aside_bytes {
+                lane.end = Some(record.offset());
                 return self.stop(partition, now);
-            }
-            if lane.aside.is_empty() {
-                self.waiting.insert(partition.clone());
             }
             let copy = OwnedRecord::copy(record);
             self.aside_bytes += copy.size();
@@ -258,7 +297,9 @@ impl Source {
         let lane = self.lane(partition);
         // An error that lies ahead of what is set aside, or behind what the task needs, may not concern the task.
         // If it does, it comes again when the lane starts anew.
-        let concerns_task = !is_waiting && lane.position >= lane.wanted;
+        let is_behind = lane.position < lane.wanted && matches!(trouble, Trouble::Lost { diverged: false });
+        let concerns_task = !is_waiting && !is_behind;
+        lane.unanchored |= is_behind && !lane.holes.is_empty();
         if concerns_task {
             lane.trouble = Some(trouble);
             self.troubled = true;
