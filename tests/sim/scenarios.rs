@@ -18,7 +18,7 @@ fn druids_incident() -> (World, Replica, Replica) {
         task_count: 1,
         replicas: 2,
         max_rows: 150,
-        rows_in_memory: 50,
+        rows_in_memory: 1000,
         handoff_seconds: 3600,
     };
     let mut world = World::start(1, settings, false);
@@ -41,16 +41,7 @@ impl World {
 
     /// Offers up to `count` records of a partition, and returns how many were taken.
     fn offer(&mut self, (worker, task): &Replica, partition: usize, count: usize) -> usize {
-        let mut taken = 0;
-        loop {
-            let more = self.deliver(*worker, task, partition, count - taken);
-            taken += more;
-            if more == 0 || taken == count {
-                return taken;
-            }
-            // Time for a persist, which makes room in memory.
-            self.step(*worker, task, millrace_worker::task::Event::Tick);
-        }
+        self.deliver(*worker, task, partition, count)
     }
 
     fn ends(&self) -> Vec<Vec<i64>> {
@@ -125,15 +116,21 @@ fn a_replica_that_is_uploading_answers_a_pause() {
 #[test]
 fn a_replica_that_misses_the_pause_is_not_killed_and_loses_nothing() {
     let (mut world, a, b) = druids_incident();
-    world.offer(&a, X, 60);
+    world.offer(&a, X, 50);
+    world.run_for(millis(1200));
+    world.offer(&a, X, 10);
     world.offer(&a, Y, 80);
-    world.run_for(millis(50));
     world.freeze(Node::Worker(a.0), millis(1500));
     world.offer(&b, X, 150);
     world.run_for(millis(2000));
     assert_eq!(world.ends(), [[150, 0]], "the frozen leader is left out, though it has read past that end");
 
-    assert_eq!(world.offer(&a, X, 100), 100, "it goes back to its first persist, at 50");
+    assert_eq!(
+        world.workers[a.0].tasks[&a.1].task.position().values().collect::<Vec<_>>(),
+        [&50, &0],
+        "its last persist within"
+    );
+    world.offer(&a, X, 100);
     world.run_for(millis(200));
     assert_eq!(world.checker.publishers, std::slice::from_ref(&a.1));
     world.tasks_read = true;

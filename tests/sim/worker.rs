@@ -26,7 +26,9 @@ pub struct Worker {
     pub storage_down_until: Moment,
     /// Runs by task and sequence.
     pub disk: BTreeMap<TaskId, BTreeMap<u64, Vec<Run>>>,
-    /// During a clean stop: each task's position when it began, unless its disk has failed since.
+    /// Its disk has lost or refused something in this life, so a clean stop can promise nothing.
+    disk_has_failed: bool,
+    /// During a clean stop: each task's position when it began.
     stopping: Option<BTreeMap<TaskId, (Arc<Plan>, Offsets)>>,
     epoch: u64,
     supervisor: usize,
@@ -181,8 +183,9 @@ impl World {
         if let Some(positions) =
             worker.stopping.as_ref().filter(|_| worker.tasks.values().all(|one| one.task.has_stopped()))
         {
-            for (id, (plan, position)) in
-                positions.iter().filter(|(id, (plan, _))| worker.tasks[*id].task.plan() == plan)
+            for (id, (plan, position)) in positions
+                .iter()
+                .filter(|(id, (plan, _))| !worker.disk_has_failed && worker.tasks[*id].task.plan() == plan)
             {
                 let (restarted, _) = Task::new(id.clone(), plan.clone(), worker.restored(id), BUDGET, self.now);
                 assert_eq!(restarted.position(), *position, "{id} would read records again after a clean stop");
@@ -201,10 +204,9 @@ impl World {
         worker.tasks.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| self.step(index, id, Event::Shutdown));
     }
 
-    /// The disk has lost something, so a clean stop can promise nothing.
     pub fn damage_disk(&mut self, index: usize) {
         let worker = &mut self.workers[index];
-        worker.stopping.iter_mut().for_each(BTreeMap::clear);
+        worker.disk_has_failed = true;
         worker.disk.values_mut().flat_map(BTreeMap::values_mut).for_each(|runs| runs.truncate(runs.len() / 2));
     }
 
@@ -343,7 +345,7 @@ impl World {
                 };
                 match result {
                     Ok(_) => runs.push(Run { sequence, mark, records }),
-                    Err(_) => worker.stopping.iter_mut().for_each(BTreeMap::clear),
+                    Err(_) => worker.disk_has_failed |= worker.stopping.is_some(),
                 }
                 self.tell(address, Event::Persisted(result));
             }
