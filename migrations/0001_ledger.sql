@@ -7,9 +7,10 @@ CREATE TABLE lease (
     id         BIGINT PRIMARY KEY,
     epoch      BIGINT NOT NULL UNIQUE,
     holder     TEXT   NOT NULL,
-    expires_ms BIGINT NOT NULL
+    expires_ms BIGINT NOT NULL,
+    storage    TEXT   NOT NULL
 );
-INSERT INTO lease VALUES (1, 0, '', 0);
+INSERT INTO lease VALUES (1, 0, '', 0, '');
 
 -- `revision` rises with every change to a pipeline, and orders its ledger.
 CREATE TABLE pipelines (

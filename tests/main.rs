@@ -6,3 +6,7 @@ mod sim;
 mod store;
 mod support;
 mod system;
+
+/// The simulation spends much of its time allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -291,8 +291,8 @@ pub enum Service {
 pub struct Lost {
     pub partition: Partition,
     pub offset: i64,
-    /// The log was cut short and no longer continues what was read.
-    pub diverged: bool,
+    /// Where the log was cut short, if it no longer continues what was read.
+    pub truncated_at: Option<i64>,
 }
 
 /// Why a call was not carried out. Each message names the cause and the remedy.

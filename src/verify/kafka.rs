@@ -22,8 +22,15 @@ pub fn compare(
     let mut settings = source.properties.clone();
     settings.insert("fetch.queue.backoff.ms".into(), "10".into());
     let client = Client::new(&settings)?;
-    let (starts, mut ends) = readable(&client, source, logs).context("cannot compare with Kafka")?;
+    let (starts, mut ends) =
+        readable(&client, source, logs, &mut findings.notes).context("cannot compare with Kafka")?;
     client.assign(&starts)?;
+    // How many offsets the files have within what is read, until Kafka has delivered them.
+    let within = |partition: &Partition| {
+        let ranges = accounted.get(partition).into_iter().flat_map(Ranges::iter);
+        ranges.map(|range| (range.end.min(ends[partition]) - range.start.max(starts[partition])).max(0)).sum()
+    };
+    let mut unconfirmed: Offsets = starts.keys().map(|partition| (partition.clone(), within(partition))).collect();
 
     let (mut confirmed, mut missing) = (0, BTreeMap::<Partition, Ranges>::new());
     let (mut progress, mut heard) = (Progress::new(), Instant::now());
@@ -48,6 +55,7 @@ pub fn compare(
             for offset in records.filter(|offset| published.contains(*offset)) {
                 if in_files.is_some_and(|in_files| in_files.contains(offset)) {
                     confirmed += 1;
+                    unconfirmed.get_mut(&partition).into_iter().for_each(|count| *count -= 1);
                 } else {
                     missing.entry(partition.clone()).or_default().insert(offset..offset + 1);
                 }
@@ -66,20 +74,30 @@ pub fn compare(
         };
         findings.faults.extend(offsets.iter().map(fault));
     }
+    for (partition, count) in unconfirmed.iter().filter(|(_, count)| **count > 0) {
+        let meaning = "that is right only for a compacted or truncated topic";
+        findings.notes.push(format!("the files have {count} records in holes of {partition}; {meaning}"));
+    }
     findings.confirmed_in_kafka = Some(confirmed);
     findings.gone_from_kafka = Some(accounted.values().map(Ranges::count).sum::<u64>() - confirmed);
     Ok(())
 }
 
 /// The starts and the ends of what is published and still in Kafka.
-fn readable(client: &Client, source: &Source, logs: &PerPartition<Log>) -> Result<(Offsets, Offsets)> {
+fn readable(
+    client: &Client,
+    source: &Source,
+    logs: &PerPartition<Log>,
+    notes: &mut Vec<String>,
+) -> Result<(Offsets, Offsets)> {
     let (mut starts, mut ends) = (Offsets::default(), Offsets::default());
     for topic in logs.keys().map(|partition| &*partition.topic).collect::<BTreeSet<_>>() {
         let survey = client.survey(&Topics::One(topic.to_owned()))?;
         if let Some(partition) = survey.unanswered() {
             bail!("{partition} has no leader that answers");
         }
-        if source.identity.mismatch(&survey.identity, topic).is_some() {
+        if let Some(cause) = source.identity.mismatch(&survey.identity, topic) {
+            notes.push(format!("not compared: {cause}"));
             continue;
         }
         for (partition, log) in logs.iter() {

@@ -37,6 +37,8 @@ pub struct Findings {
     pub confirmed_in_kafka: Option<u64>,
     /// The records that the files account for and Kafka no longer has, after retention or compaction.
     pub gone_from_kafka: Option<u64>,
+    /// What Kafka could not confirm, though it is no fault in itself.
+    pub notes: Vec<String>,
     pub faults: Vec<String>,
 }
 
@@ -62,6 +64,7 @@ fn print(findings: &Findings) {
     if let Some((confirmed, gone)) = findings.confirmed_in_kafka.zip(findings.gone_from_kafka) {
         say(format_args!("Kafka still holds {confirmed} of the records, and no longer has {gone}"));
     }
+    findings.notes.iter().for_each(|note| say(format_args!("note: {note}")));
     findings.faults.iter().take(MOST_FAULTS_SHOWN).for_each(|fault| say(format_args!("FAULT: {fault}")));
     match findings.faults.len() {
         0 => say("verified: every offset is accounted for, and every file is as it was committed"),
@@ -85,7 +88,7 @@ pub async fn audit(client: &Client, id: &str, against_kafka: bool) -> Result<Fin
         findings.counts += sequence.counts;
         findings.faults.extend(checked.faults);
         for (partition, offsets) in checked.offsets {
-            if logs.get(&partition).is_some_and(|log| log.since < sequence.id) {
+            if against_kafka && logs.get(&partition).is_some_and(|log| log.since < sequence.id) {
                 accounted.entry(partition).or_default().extend(offsets);
             }
         }

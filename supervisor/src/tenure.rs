@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use object_store::ObjectStoreExt;
+use object_store::path::Path;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -69,6 +71,7 @@ impl Candidate<'_> {
             store.migrate().await?;
             self.migrated = true;
         }
+        self.check_storage().await?;
         // We listen at our URL, so at start-up a lease under it is a dead predecessor's. Only at start-up:
         // two supervisors that advertise one URL by mistake must not take it from each other for ever.
         let is_ours = |epoch, holder: &str| self.held == Some(epoch) || (!self.asked && holder == url);
@@ -81,10 +84,27 @@ impl Candidate<'_> {
             Lease::Theirs { url } => Ok(url),
             Lease::Ours { epoch } => {
                 self.held = Some(epoch);
+                store.record_storage(epoch, self.config.storage.url()).await?;
                 tokio::select! {
                     error = self.renew(epoch) => Err(error),
                     error = self.lead(epoch) => Err(error),
                 }
+            }
+        }
+    }
+
+    /// A lake may be moved, but a mistyped `--storage` must not split its tables between two places.
+    async fn check_storage(&self) -> Result<(), StoreError> {
+        let Config { store, storage, .. } = self.config;
+        let Some((root, path)) = store.stored_elsewhere(storage.url()).await? else { return Ok(()) };
+        match storage.objects().head(&Path::from(path.as_str())).await {
+            Ok(_) => Ok(()),
+            Err(object_store::Error::NotFound { .. }) => Err(StoreError::Unusable(format!(
+                "the tables are under {root}, and {} is missing; correct --storage, or copy the files",
+                storage.uri(&path)
+            ))),
+            Err(error) => {
+                Err(StoreError::Unavailable(format!("its files were under {root}; checking --storage failed: {error}")))
             }
         }
     }

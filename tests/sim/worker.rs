@@ -219,8 +219,11 @@ impl World {
         while taken < count && task.wants_records() {
             if *position < log.first {
                 *position = task.resume_points()[&at].offset;
-                lost =
-                    (*position < log.first).then(|| Lost { partition: at.clone(), offset: *position, diverged: false });
+                lost = (*position < log.first).then(|| Lost {
+                    partition: at.clone(),
+                    offset: *position,
+                    truncated_at: None,
+                });
                 break;
             }
             let end = log.entries.len() as i64;

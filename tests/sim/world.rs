@@ -76,6 +76,8 @@ pub struct Odds {
     pub crash: u32,
 }
 
+/// The process that an action belongs to, and which of its lives.
+type Within = Option<(Node, u64)>;
 type Action = Box<dyn FnOnce(&mut World)>;
 pub type Reply<T> = Rc<dyn Fn(&mut World, T)>;
 
@@ -94,7 +96,7 @@ pub struct World {
     pub workers: Vec<Worker>,
     pub checker: Checker,
     lives: BTreeMap<Node, Life>,
-    agenda: BTreeMap<(Moment, u64), (Option<(Node, u64)>, Action)>,
+    agenda: BTreeMap<(Moment, u64), (Within, Action)>,
     planned: u64,
 }
 
@@ -218,7 +220,7 @@ impl World {
         });
     }
 
-    fn plan(&mut self, time: Moment, within: Option<(Node, u64)>, action: Action) {
+    fn plan(&mut self, time: Moment, within: Within, action: Action) {
         self.planned += 1;
         self.agenda.insert((time, self.planned), (within, action));
     }

@@ -20,7 +20,8 @@ fn assert_held(millrace: &Millrace, rows: usize) {
 }
 
 fn noisy(count: usize, bytes: usize) -> impl Iterator<Item = Vec<u8>> {
-    let noise = move || std::iter::repeat_with(fastrand::alphanumeric).take(bytes).collect::<String>();
+    let pool: String = std::iter::repeat_with(fastrand::alphanumeric).take(8 << 20).collect();
+    let noise = move || pool[fastrand::usize(..pool.len() - bytes)..][..bytes].to_owned();
     (0..count).map(move |_| format!(r#"{{"time":1700000000000,"text":"{}"}}"#, noise()).into())
 }
 
@@ -64,4 +65,33 @@ fn large_records_while_the_store_is_down() {
     assert!((1..=64 << 20).contains(&on_disk), "{on_disk} bytes on disk");
     s3.own.as_mut().unwrap().start_again();
     assert_held(&millrace, 400);
+}
+
+#[test]
+#[ignore = "needs services: run tests/run"]
+fn records_that_unpack_ten_thousandfold() {
+    let (kafka, millrace) = (Kafka::shared(), limited(Millrace::new(), "10GiB"));
+    let (topic, record) = (kafka.topic(2), format!(r#"{{"time":1700000000000,"unused":"{}"}}"#, "x".repeat(900_000)));
+    Kafka::send_with(
+        &kafka.producer(&[("compression.type", "zstd")]),
+        &topic,
+        2,
+        std::iter::repeat_n(record.into(), 800),
+    );
+    millrace.submit(spec(&kafka, &topic, json!({})));
+    assert_held(&millrace, 800);
+}
+
+#[test]
+#[ignore = "needs services: run tests/run"]
+fn with_too_few_places_every_group_gets_a_task_before_any_gets_two() {
+    let (kafka, mut millrace) = (Kafka::shared(), Millrace::new().with(1, 0));
+    (0..2).for_each(|_| millrace.add_worker(&["--capacity", "2"]));
+    let topic = kafka.topic(4);
+    kafka.send(&topic, 4, events(0..100));
+    for groups in [2, 4] {
+        millrace.submit(spec(&kafka, &topic, json!({"ioConfig": {"taskCount": groups, "replicas": 2}})));
+        until("every group to run", || millrace.groups(4).len() == groups);
+    }
+    assert_eq!(assert_exactly_once(&millrace, &kafka, &[&topic]), 100);
 }

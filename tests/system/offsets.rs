@@ -177,7 +177,7 @@ fn a_truncated_log_halts_even_when_it_has_grown_again() {
     kafka.send(&topic, 1, events(1000..1300));
     assert_eq!(kafka.ends(&topic)[&0], 400);
     millrace.order("resume");
-    millrace.await_error("truncated");
+    millrace.await_error("truncated at 100");
     assert_eq!((millrace.committed(), reset_offsets(&millrace, to(100))), (200, 200));
     assert_eq!(resets(&millrace), json!([["rewind", 200, 100]]));
     assert_eq!(millrace.sql("SELECT count(*), count(DISTINCT n) FROM t"), json!([[500, 500]]));

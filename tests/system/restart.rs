@@ -83,3 +83,20 @@ fn time_alone_persists() {
     millrace.workers[0].restart();
     assert_eq!(read_again(&millrace, &millrace.workers[0], &topic), 0);
 }
+
+#[test]
+#[ignore = "needs services: run tests/run"]
+fn a_lake_can_be_moved_but_not_left_behind() {
+    let mut millrace = Millrace::new().with(1, 1);
+    backlog(&millrace, &millrace.workers[0], json!({}));
+    millrace.flush();
+    assert!(millrace.supervisors.remove(0).end("TERM").success());
+    let old = millrace.file(&millrace.storage);
+    millrace.storage += "-moved";
+    let flags = ["--listen", "127.0.0.1:0", "--metadata", &millrace.metadata, "--storage", &millrace.storage];
+    let refused = millrace.binary().arg("supervisor").args(flags).output().unwrap();
+    assert!(!refused.status.success() && String::from_utf8(refused.stderr).unwrap().contains("correct --storage"));
+
+    std::fs::rename(old, millrace.file(&millrace.storage)).unwrap();
+    assert!(millrace.with(1, 0).command(&["verify", "events"]).0);
+}

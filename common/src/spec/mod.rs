@@ -19,6 +19,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 pub use tuning::Tuning;
 
+const MAX_DEPTH: usize = 100;
 const PARTS: [&str; 3] = ["dataSchema", "ioConfig", "tuningConfig"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,11 +60,23 @@ impl Submission {
 
         let kept: Map<_, _> = PARTS.iter().filter_map(|&key| Some((key.to_owned(), parts.get(key)?.clone()))).collect();
         let document = json!({"type": "kafka", "id": id, "spec": kept, "context": top.get("context")});
+        // With room to spare below what a JSON parser takes, since the stored form must always read back.
+        if depth(&document) > MAX_DEPTH {
+            return Err(SpecError {
+                field: "the spec".into(),
+                problem: format!("is nested over {MAX_DEPTH} levels deep; flatten it"),
+            });
+        }
         nested.inspect(|nested| nested.finish(&["type", "context"]));
         top.finish(&[&PARTS[..], &["usePerTaskLocking"]].concat());
         let spec = Spec { id, schema, io, tuning };
         Ok(Submission { spec, suspended, document, warnings: warnings.into_inner() })
     }
+}
+
+fn depth(value: &Value) -> usize {
+    let children = value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values));
+    1 + children.map(depth).max().unwrap_or(0)
 }
 
 /// A stored document as Druid's GET returns it: in both layouts.

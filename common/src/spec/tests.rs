@@ -73,6 +73,7 @@ fn java_properties_are_translated_or_dropped() {
 fn each_refusal_names_its_field() {
     let many: Vec<String> = (0..=MAX_DIMENSIONS).map(|n| format!("d{n}")).collect();
     for (path, value, named) in [
+        ("ioConfig/x", (0..120).fold(json!(1), |inner, _| json!([inner])), "nested over 100 levels"),
         ("ioConfig/topic", json!(null), "ioConfig.topic is missing"),
         ("ioConfig/topic", json!("a b"), "not a Kafka topic name"),
         ("ioConfig/topicPattern", json!("s.*"), "cannot be combined"),

@@ -17,7 +17,7 @@ pub fn summary(pipeline: &Pipeline) -> Value {
     let (state, detailed) = match fault {
         Some(Fault::Kafka) if pipeline.survey().is_none() => ("UNHEALTHY_SUPERVISOR", "UNABLE_TO_CONNECT_TO_STREAM"),
         Some(Fault::Kafka) => ("UNHEALTHY_SUPERVISOR", "LOST_CONTACT_WITH_STREAM"),
-        Some(Fault::Halt) => ("UNHEALTHY_SUPERVISOR", "UNHEALTHY_SUPERVISOR"),
+        Some(Fault::Halt | Fault::Store) => ("UNHEALTHY_SUPERVISOR", "UNHEALTHY_SUPERVISOR"),
         Some(_) => ("UNHEALTHY_TASKS", "UNHEALTHY_TASKS"),
         None if stored.mode == Mode::Suspended => ("SUSPENDED", "SUSPENDED"),
         None if pipeline.survey().is_none() => ("RUNNING", "CONNECTING_TO_STREAM"),
@@ -95,6 +95,7 @@ fn recent_error(problem: &Problem) -> Value {
     let (class, from_stream) = match problem.fault {
         Fault::Halt => ("Halted", true),
         Fault::Kafka | Fault::Task(Service::Kafka) => ("Kafka", true),
+        Fault::Store => ("SqlStore", false),
         Fault::Workers => ("NoWorker", false),
         Fault::Task(Service::Disk) => ("Disk", false),
         Fault::Task(Service::Storage) => ("ObjectStore", false),

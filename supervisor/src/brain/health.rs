@@ -20,6 +20,7 @@ const REMEMBERED: usize = 3;
 pub enum Fault {
     /// Only a reset ends it.
     Halt,
+    Store,
     Kafka,
     Workers,
     Task(Service),
@@ -70,7 +71,7 @@ impl Pipeline {
     pub fn warnings(&self, workers: &super::Workers) -> Vec<String> {
         let short = self.state.groups.iter().filter_map(|(number, group)| {
             let live = group.staff.tasks.iter().filter(|task| workers.of(task).is_some()).count();
-            let wanted = self.replicas_wanted(*number);
+            let wanted = self.replicas_wanted(*number, self.health.checked);
             let remedy = "start another worker or raise a --capacity";
             (live < wanted)
                 .then(|| format!("group {number} is under-replicated, with {live} of {wanted} replicas; {remedy}"))
@@ -83,6 +84,7 @@ impl Pipeline {
             return;
         }
         let mut found: Vec<(Key, String)> = self.source_problem().into_iter().collect();
+        found.extend(self.write_error.clone().map(|error| ((Fault::Store, None), error)));
         let mut progress = BTreeMap::new();
         for (&number, group) in self.state.groups.iter().filter(|(_, group)| !group.sequences.is_empty()) {
             let leader = group.staff.leader.as_ref().and_then(|leader| self.report(number, leader));
@@ -151,6 +153,13 @@ impl Pipeline {
         if let Some((_, cause)) = self.lost_offsets(number, step).first() {
             let remedy = "accept the loss with resetOffsets, or set resetOffsetAutomatically";
             return Some((Fault::Halt, format!("{cause}; {remedy}")));
+        }
+        if let Some(partition) = self.vanished(number) {
+            let remedy = "any resetOffsets, even to a committed offset, gives it up";
+            return Some((
+                Fault::Halt,
+                format!("{partition} has unpublished records that can no longer be read; {remedy}"),
+            ));
         }
         let Some(report) = leader else {
             let message = format!(

@@ -19,7 +19,7 @@ pub use commands::Command;
 pub use health::{Fault, Problem};
 use millrace_common::kafka::Survey;
 use millrace_common::offsets::Offsets;
-use millrace_common::protocol::{Fence, Heartbeat, HeartbeatReply, Plan, PlanVersion, Refusal, TaskId};
+use millrace_common::protocol::{Fence, Heartbeat, HeartbeatReply, Plan, PlanVersion, Refusal, Service, TaskId};
 use millrace_common::spec::Io;
 use millrace_common::time::Moment;
 pub use pipeline::Pipeline;
@@ -161,7 +161,9 @@ impl Brain {
         // A task is stored before it is announced and its id is never used again, so an unknown one has ended.
         let retired = held.filter(|task| seats.is_none_or(|seats| !seats.contains_key(*task))).cloned().collect();
         let in_doubt = seats.into_iter().flatten().any(|(task, seat)| {
-            self.pipelines.get(&seat.pipeline).is_some_and(|pipeline| pipeline.could_relieve(seat.group, task))
+            self.pipelines
+                .get(&seat.pipeline)
+                .is_some_and(|pipeline| pipeline.leaders_trouble(seat.group, task) == Some(Service::Storage))
         });
         HeartbeatReply { epoch: self.epoch, retired, try_storage: in_doubt.then(|| self.storage.clone()) }
     }

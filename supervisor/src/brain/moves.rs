@@ -7,7 +7,7 @@ use millrace_common::offsets::{Offsets, Partition};
 use millrace_common::protocol::{Lost, Refusal};
 
 use super::{Pipeline, Presence, Step};
-use crate::state::{Change, Mode, Move, MoveKind};
+use crate::state::{Change, Mode, Move, MoveKind, Replica};
 
 impl Pipeline {
     /// Stores where new partitions start, before any task reads them.
@@ -69,19 +69,33 @@ impl Pipeline {
             return Some(self.resetting(BTreeMap::new(), survey, &format!("resetOffsetAutomatically: {cause}")));
         }
         self.state.groups.iter().find_map(|(number, group)| {
-            // Whatever the tasks have read before the loss is published first.
-            let stuck = self.lost_offsets(*number, step).into_iter().filter(|(Lost { partition, offset, .. }, _)| {
-                let ends_later = |end: &Offsets| end.get(partition).is_some_and(|end| end > offset);
-                let holder = group.sequences.iter().find(|sequence| sequence.end.as_ref().is_none_or(ends_later));
-                holder.is_some_and(|holder| {
-                    let start = holder.start.get(partition);
-                    start == self.state.committed.get(partition) && (holder.end.is_some() || start == Some(offset))
-                })
-            });
+            // Whatever any replica has read before the loss is published first.
+            let oldest = group.sequences.first()?;
+            let mut reports = group
+                .staff
+                .tasks
+                .iter()
+                .filter(|task| step.workers.of(task).is_some())
+                .filter_map(|task| self.report(*number, &task.id));
+            if reports.any(|report| report.complete == Some(oldest.number)) {
+                return None;
+            }
+            let blocks_oldest = |Lost { partition, offset, .. }: &Lost| match &oldest.end {
+                Some(end) => end.get(partition).is_some_and(|end| offset < end),
+                None => oldest.start.get(partition) == Some(offset),
+            };
+            let lost = self.lost_offsets(*number, step);
+            if oldest.end.is_none() && !lost.iter().all(|(lost, _)| blocks_oldest(lost)) {
+                return None;
+            }
             let (mut targets, mut causes) = (BTreeMap::new(), Vec::new());
-            for (Lost { partition, .. }, cause) in stuck {
-                let Bounds { first, end } = survey.bounds(partition)?;
-                targets.insert(partition.clone(), Some((*self.state.committed.get(partition)?).clamp(first, end)));
+            for (Lost { partition, truncated_at, .. }, cause) in
+                lost.into_iter().filter(|(lost, _)| blocks_oldest(lost))
+            {
+                let (Bounds { first, end }, committed) =
+                    (survey.bounds(partition)?, *self.state.committed.get(partition)?);
+                targets
+                    .insert(partition.clone(), Some(committed.min(truncated_at.unwrap_or(i64::MAX)).clamp(first, end)));
                 causes.push(cause);
             }
             Some(self.resetting(targets, survey, &format!("resetOffsetAutomatically: {}", causes.first()?)))
@@ -97,21 +111,32 @@ impl Pipeline {
 
     /// The offsets that no replica of a group can get past, as a survey made since confirms, each with the cause.
     pub(super) fn lost_offsets(&self, number: u32, step: &Step<'_>) -> Vec<(&Lost, String)> {
-        let (Some((surveyed, survey)), Some(plan)) = (self.survey(), self.plan(number)) else { return Vec::new() };
         let staff = &self.group(number).staff;
-        let present = staff.tasks.iter().filter(|task| step.workers.presence(&task.worker) < Presence::Lost);
-        let current = |task: &str| {
-            let contact = self.contact(number, task).filter(|contact| contact.lost_since < surveyed)?;
-            contact.report.as_ref().filter(|report| report.plan == plan.version)
-        };
-        let Some(reports) = present.map(|task| current(&task.id)).collect::<Option<Vec<_>>>() else {
+        let leader = staff.leader.as_ref().and_then(|leader| self.contact(number, leader));
+        let (Some((surveyed, survey)), Some(plan), Some(leader)) = (self.survey(), self.plan(number), leader) else {
             return Vec::new();
         };
-        if reports.iter().any(|report| report.lost.is_empty()) {
-            return Vec::new();
-        }
-        let leaders = reports.iter().filter(|report| staff.leads(&report.task)).flat_map(|report| &report.lost);
-        leaders.filter_map(|lost| Some((lost, describe_loss(lost, survey.bounds(&lost.partition)?)?))).collect()
+        let is_past = |task: &Replica, lost: &Lost| {
+            let report = self.report(number, &task.id).filter(|_| step.workers.presence(&task.worker) < Presence::Lost);
+            // What a follower has read of a truncated log is no help.
+            lost.truncated_at.is_none()
+                && report.is_some_and(|report| report.position.get(&lost.partition) > Some(&lost.offset))
+        };
+        let current = leader.report.iter().filter(|report| report.plan == plan.version && leader.lost_since < surveyed);
+        let lost =
+            current.flat_map(|report| &report.lost).filter(|lost| !staff.tasks.iter().any(|task| is_past(task, lost)));
+        lost.filter_map(|lost| Some((lost, describe_loss(lost, survey.bounds(&lost.partition)?)?))).collect()
+    }
+
+    /// A partition that a group must still read for a sealed sequence, though its topic is gone from Kafka or from the spec.
+    pub(super) fn vanished(&self, number: u32) -> Option<&Partition> {
+        let ((_, survey), group) = (self.survey()?, self.group(number));
+        let report = self.report(number, group.staff.leader.as_ref()?)?;
+        let unread = |(partition, end): &(&Partition, &i64)| report.position.get(partition).is_some_and(|at| at < end);
+        let mut unread = group.sealed().first()?.end.as_ref()?.iter().filter(unread).map(|(partition, _)| partition);
+        unread
+            .find(|partition| !survey.partitions.contains_key(partition))
+            .filter(|_| !report.lost.is_empty() || !report.troubles.is_empty())
     }
 
     /// Moves `targets`. Offsets in a log that has been replaced cannot stay either, and go to its beginning.
@@ -121,6 +146,7 @@ impl Pipeline {
         for partition in state.committed.keys().chain(survey.partitions.keys()).filter(|at| replaced(at)) {
             targets.entry(partition.clone()).or_insert(survey.bounds(partition).map(|bounds| bounds.first));
         }
+        targets.extend(state.groups.keys().filter_map(|number| Some((self.vanished(*number)?.clone(), None))));
         let moves = targets.into_iter().map(|(partition, to)| {
             let from = state.committed.get(&partition).copied();
             let kind = match (from, to) {
@@ -148,14 +174,11 @@ impl Pipeline {
     }
 }
 
-fn describe_loss(Lost { partition, offset, diverged }: &Lost, Bounds { first, end }: Bounds) -> Option<String> {
-    if *offset < first {
-        Some(format!("{partition} must resume at offset {offset}, which has expired: Kafka now starts at {first}"))
-    } else if *diverged || *offset > end {
-        Some(format!(
-            "{partition} must resume at offset {offset}, but its log was truncated before that and now ends at {end}"
-        ))
-    } else {
-        None
-    }
+fn describe_loss(Lost { partition, offset, truncated_at }: &Lost, Bounds { first, end }: Bounds) -> Option<String> {
+    let cause = match truncated_at.or((*offset > end).then_some(end)) {
+        _ if *offset < first => format!("which has expired: Kafka now starts at {first}"),
+        Some(cut) => format!("but its log was truncated at {cut}"),
+        None => return None,
+    };
+    Some(format!("{partition} must resume at offset {offset}, {cause}"))
 }

@@ -2,7 +2,7 @@
 //!
 //! At most one write is in flight, so each change is decided on exactly the state that it is applied to.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use millrace_common::kafka::Survey;
 use millrace_common::offsets::{Offsets, Partition};
 use millrace_common::protocol::{MAX_SEALED, Plan, Reason, Refusal, Sequence, TaskId};
 use millrace_common::spec::Topics;
-use millrace_common::time::Moment;
+use millrace_common::time::{Backoff, Moment};
 
 use super::health::Health;
 use super::plans::Contact;
@@ -19,11 +19,19 @@ use super::{Command, Effect, PipelineEvent, Step, Ticket};
 use crate::state::{Change, Group, Mode, PipelineState, Write};
 
 const LOAD_RETRY: Duration = Duration::from_millis(500);
+/// Longer than any caller waits before it asks again.
+const FORGET_WRITE_ERROR: Duration = Duration::from_millis(4500);
 const MAX_QUEUED_COMMANDS: usize = 50_000;
 
 pub struct Pipeline {
     pub(super) state: PipelineState,
     link: Link,
+    write_backoff: Backoff,
+    write_failed: Moment,
+    /// Why the last write failed, until the store has caught up.
+    pub(super) write_error: Option<String>,
+    /// When the spec or the mode last changed, or this supervisor took over.
+    pub(super) defined_since: Moment,
     queue: VecDeque<(Ticket, Command)>,
     pub(super) survey: Option<(Moment, Arc<Survey>)>,
     pub(super) survey_error: Option<String>,
@@ -56,8 +64,10 @@ pub(super) struct Observed {
     pub round: Option<Round>,
     pub contacts: BTreeMap<TaskId, Contact>,
     pub term_since: Moment,
-    /// Since when the leader cannot write to a store that a follower's worker can write to.
-    pub storage_doubt_since: Option<Moment>,
+    /// Since when the leader has failed to publish in a way that a follower might not.
+    pub doubt_since: Option<Moment>,
+    /// The tasks that have led since the last commit.
+    pub tried: BTreeSet<TaskId>,
     pub no_round_before: Moment,
 }
 
@@ -66,6 +76,10 @@ impl Pipeline {
         let mut pipeline = Pipeline {
             state,
             link: Link::Current,
+            write_backoff: Backoff::default(),
+            write_failed: Moment::ZERO,
+            write_error: None,
+            defined_since: step.now,
             queue: VecDeque::new(),
             survey: None,
             survey_error: None,
@@ -105,7 +119,7 @@ impl Pipeline {
         {
             step.effects.push(Effect::Load(self.state.id.clone()));
         }
-        self.watch_storage_doubts(step);
+        self.watch_leaders(step);
         self.check_health(step);
         self.advance(step);
     }
@@ -136,9 +150,12 @@ impl Pipeline {
                 let answer = self.ask_for_round(&request, step);
                 step.answer(ticket, answer);
             }
-            Command::Flush(target) => {
+            Command::Flush(mut target) => {
                 match self.flushes.get_mut(1) {
-                    Some(merged) => merged.extend(target.iter().map(|(partition, end)| (partition.clone(), *end))),
+                    Some(merged) => {
+                        target.raise_to(merged);
+                        merged.append(&mut target);
+                    }
                     None => self.flushes.push(target),
                 }
                 self.refresh_plans(step);
@@ -156,12 +173,13 @@ impl Pipeline {
             unreachable!("a write has one outcome");
         };
         if let Err(error) = result {
-            self.link = Link::Loading { retry_at: None };
-            step.effects.push(Effect::Load(self.state.id.clone()));
+            self.link = Link::Loading { retry_at: Some(step.now + self.write_backoff.next_wait()) };
+            (self.write_error, self.write_failed) = (Some(error.clone()), step.now);
             self.call_off_rounds(step);
             let refusal = Refusal::Unavailable(format!("{error}; the change may or may not be stored, so retry"));
             return ticket.into_iter().for_each(|ticket| step.answer(ticket, Err(refusal.clone())));
         }
+        (self.write_backoff, self.write_error) = (Backoff::default(), None);
         let (group, sealed, restaffed) = match &change {
             Change::Cut { group, seal, .. } => (Some(*group), seal.is_some(), false),
             Change::Publish { group, .. } => (Some(*group), false, false),
@@ -221,7 +239,7 @@ impl Pipeline {
     }
 
     fn restart_survey(&mut self, step: &mut Step<'_>) {
-        (self.survey, self.survey_error) = (None, None);
+        (self.survey, self.survey_error, self.defined_since) = (None, None, step.now);
         let under = (self.state.spec_version, self.state.spec().io.clone());
         let under = (self.state.mode != Mode::Terminated).then_some(under);
         step.effects.push(Effect::Survey { pipeline: self.state.id.clone(), under });
@@ -271,6 +289,8 @@ impl Pipeline {
             } else if let Some(change) = self.upkeep(step) {
                 self.write(change, None, step);
             } else {
+                // Nothing is left to store, so nothing waits for a write that has failed.
+                self.write_error.take_if(|_| step.now >= self.write_failed + FORGET_WRITE_ERROR);
                 break;
             }
         }
@@ -288,7 +308,7 @@ impl Pipeline {
                 Some(Change::Cut { group, seal: None, next: Some(next) })
             })
         };
-        self.discover().or_else(|| self.reset_automatically(step)).or_else(|| self.restaff(step)).or_else(open_one)
+        self.discover().or_else(|| self.reset_automatically(step)).or_else(open_one).or_else(|| self.restaff(step))
     }
 
     fn write(&mut self, change: Change, ticket: Option<Ticket>, step: &mut Step<'_>) {

@@ -95,8 +95,13 @@ impl Pipeline {
         let before = observed.plan.as_deref();
         plan.version = before.map(|before| before.version).unwrap_or_default();
         if before.is_none_or(|before| before.term != plan.term) {
-            (observed.term_since, observed.storage_doubt_since) = (step.now, None);
+            (observed.term_since, observed.doubt_since) = (step.now, None);
         }
+        let oldest = |plan: &Plan| plan.sequences.first().map(|oldest| oldest.number);
+        if before.map(oldest) != Some(oldest(&plan)) {
+            observed.tried.clear();
+        }
+        observed.tried.extend(plan.leader.clone());
         if before != Some(&plan) {
             self.plan_serial += 1;
             plan.version = PlanVersion { epoch: step.epoch, serial: self.plan_serial };

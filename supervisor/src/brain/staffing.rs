@@ -4,31 +4,57 @@ use std::time::Duration;
 
 use millrace_common::names::slug;
 use millrace_common::protocol::{Service, TaskId, TaskStatus};
+use millrace_common::time::Moment;
 
 use super::{Pipeline, Presence, Step};
-use crate::state::{Change, Replica, Staff};
+use crate::state::{Change, Group, Mode, Replica, Staff};
 
 /// How long a leader may go on reading a sequence that a follower has completed.
 const LEADER_MAY_TRAIL: Duration = Duration::from_secs(3);
-/// How long a leader may fail to upload while a follower's worker can write.
+/// How long a leader may fail to publish while a follower shows no sign of the same fault.
 const LEADER_MAY_FAIL: Duration = Duration::from_secs(5);
+/// The same, if that follower has already led without a commit: the fault is probably shared after all.
+const BEFORE_SECOND_TRY: Duration = Duration::from_secs(60);
+/// How long a terminated pipeline may take to publish. What is left waits in the ledger for its next spec.
+const WINDING_UP: Duration = Duration::from_secs(600);
 
 impl Pipeline {
+    /// Groups without a task come first, and if need be take the place of another group's follower.
     pub(super) fn restaff(&self, step: &Step<'_>) -> Option<Change> {
-        self.state.groups.iter().find_map(|(&number, group)| {
+        let change = |(&number, group): (&u32, &Group)| {
             let staff = self.staff_for(number, step);
             (staff != group.staff).then_some(Change::Staff { group: number, staff })
+        };
+        let is_deserted = |(number, group): &(&u32, &Group)| {
+            let is_lost = |task: &Replica| step.workers.presence(&task.worker) == Presence::Lost;
+            self.replicas_wanted(**number, step.now) > 0 && group.staff.tasks.iter().all(is_lost)
+        };
+        let mut deserted = self.state.groups.iter().filter(is_deserted).peekable();
+        let first =
+            deserted.peek().is_some().then(|| deserted.find_map(change).or_else(|| self.evict_a_follower(step)));
+        first.flatten().or_else(|| self.state.groups.iter().find_map(change))
+    }
+
+    fn evict_a_follower(&self, step: &Step<'_>) -> Option<Change> {
+        self.state.groups.iter().find_map(|(&number, Group { staff, .. })| {
+            let usable = |task: &Replica| step.workers.of(task).is_some_and(|worker| !worker.disabled);
+            staff.tasks.iter().find(|task| staff.leads(&task.id)).filter(|leader| usable(leader))?;
+            let follower = staff.tasks.iter().rposition(|task| !staff.leads(&task.id) && usable(task))?;
+            let mut staff = staff.clone();
+            staff.tasks.remove(follower);
+            Some(Change::Staff { group: number, staff })
         })
     }
 
     /// The replicas that a group should have.
-    pub(super) fn replicas_wanted(&self, number: u32) -> usize {
+    pub(super) fn replicas_wanted(&self, number: u32, now: Moment) -> usize {
         let idle = self.group(number).sequences.is_empty() && !self.shares.contains_key(&number);
-        if idle { 0 } else { self.state.spec().io.replicas }
+        let given_up = self.state.mode == Mode::Terminated && now >= self.defined_since + WINDING_UP;
+        if idle || given_up { 0 } else { self.state.spec().io.replicas }
     }
 
     fn staff_for(&self, number: u32, step: &Step<'_>) -> Staff {
-        let (before, wanted) = (&self.group(number).staff, self.replicas_wanted(number));
+        let (before, wanted) = (&self.group(number).staff, self.replicas_wanted(number, step.now));
         let presence = |replica: &Replica| step.workers.presence(&replica.worker);
         let draining = |replica: &Replica| step.workers.get(&replica.worker).is_some_and(|worker| worker.disabled);
         let stays = |replica: &Replica| presence(replica) < Presence::Lost && !draining(replica);
@@ -45,8 +71,10 @@ impl Pipeline {
         let leads = |replica: &Replica| leader.as_ref() == Some(&replica.id);
         // A task that nothing can replace is kept, since its worker may come back with its local work.
         if tasks.iter().any(|task| leads(task) && stays(task) && presence(task) == Presence::Live) {
-            tasks.retain(stays);
-            while tasks.len() > wanted
+            let is_whole = tasks.iter().filter(|task| stays(task)).count() >= wanted;
+            tasks.retain(|task| stays(task) || !(is_whole || draining(task)));
+            while is_whole
+                && tasks.len() > wanted
                 && let Some(surplus) = tasks.iter().rposition(|task| !leads(task))
             {
                 tasks.remove(surplus);
@@ -82,8 +110,12 @@ impl Pipeline {
         } else if draining(leader) {
             // What the leader has sealed is published first, unless the successor has it too.
             best(&|task| !draining(task) && report(task).is_some() && (completed(task) || !completed(leader)))
-        } else if observed.storage_doubt_since.is_some_and(|since| step.now >= since + LEADER_MAY_FAIL) {
-            best(&|task| !draining(task) && step.workers.of(task).is_some_and(|worker| worker.storage_works))
+        } else if let Some(since) = observed.doubt_since.filter(|_| completed(leader)) {
+            let patience =
+                |task: &Replica| if observed.tried.contains(&task.id) { BEFORE_SECOND_TRY } else { LEADER_MAY_FAIL };
+            best(&|task| {
+                !draining(task) && self.could_do_better(number, task, step) && step.now >= since + patience(task)
+            })
         } else if !completed(leader) {
             let since = |task: &Replica| Some(self.contact(number, &task.id)?.complete_since.max(observed.term_since));
             let overdue = |since| step.now >= since + LEADER_MAY_TRAIL;
@@ -94,19 +126,30 @@ impl Pipeline {
         Some(successor.unwrap_or(leader).id.clone())
     }
 
-    /// Whether `task` follows a leader that cannot write to the object store.
-    pub(super) fn could_relieve(&self, number: u32, task: &str) -> bool {
-        let leader = self.group(number).staff.leader.as_deref().filter(|leader| *leader != task);
-        let report = leader.and_then(|leader| self.report(number, leader));
-        report.is_some_and(|report| report.troubles.contains_key(&Service::Storage))
+    /// What the leader waits for, if `task` follows it.
+    pub(super) fn leaders_trouble(&self, number: u32, task: &str) -> Option<Service> {
+        let leader = self.group(number).staff.leader.as_deref().filter(|leader| *leader != task)?;
+        self.report(number, leader)?.troubles.keys().next().copied()
     }
 
-    pub(super) fn watch_storage_doubts(&mut self, step: &Step<'_>) {
+    /// Whether a follower shows that the leader's trouble is the leader's own.
+    fn could_do_better(&self, number: u32, task: &Replica, step: &Step<'_>) -> bool {
+        let (Some(worker), Some(report)) = (step.workers.of(task), self.report(number, &task.id)) else { return false };
+        let is_ready = report.complete.is_some() && report.troubles.is_empty();
+        match self.leaders_trouble(number, &task.id) {
+            Some(Service::Storage) => worker.storage_works,
+            Some(Service::Kafka) => {
+                is_ready && report.kafka_error.is_none() && self.survey_error.is_none() && !self.is_halted()
+            }
+            Some(Service::Disk) => is_ready,
+            Some(Service::Supervisor) | None => false,
+        }
+    }
+
+    pub(super) fn watch_leaders(&mut self, step: &Step<'_>) {
         for number in self.groups.keys().copied().collect::<Vec<_>>() {
-            let can_write = |task: &&Replica| step.workers.of(task).is_some_and(|worker| worker.storage_works);
-            let mut able = self.group(number).staff.tasks.iter().filter(can_write);
-            let in_doubt = able.any(|task| self.could_relieve(number, &task.id));
-            let since = &mut self.observed(number).storage_doubt_since;
+            let in_doubt = self.group(number).staff.tasks.iter().any(|task| self.could_do_better(number, task, step));
+            let since = &mut self.observed(number).doubt_since;
             *since = in_doubt.then(|| since.unwrap_or(step.now));
         }
     }

@@ -52,6 +52,23 @@ impl Store {
         .await
     }
 
+    /// If files were committed under another storage root than `url`: that root, and the path of the newest.
+    pub async fn stored_elsewhere(&self, url: &str) -> Result<Option<(String, String)>> {
+        let roots = self.rows("SELECT storage FROM lease WHERE storage <> $1", params![url]).await?;
+        let Some(root) = roots.first() else { return Ok(None) };
+        let files = self.rows("SELECT path FROM files ORDER BY revision DESC LIMIT 1", params![]).await?;
+        files.first().map(|file| Ok((root.text("storage")?, file.text("path")?))).transpose()
+    }
+
+    pub async fn record_storage(&self, epoch: u64, url: &str) -> Result<()> {
+        in_time(async {
+            let mut tx = self.begin().await?;
+            sql::run(&mut tx, "UPDATE lease SET storage = $1 WHERE epoch = $2", params![url, epoch]).await?;
+            Ok(tx.commit().await?)
+        })
+        .await
+    }
+
     async fn clock_millis(&self, tx: &mut Tx) -> Result<i64> {
         let clock = match self.dialect {
             Dialect::Sqlite => "SELECT CAST(unixepoch('subsec') * 1000 AS BIGINT) AS now_ms",

@@ -68,11 +68,14 @@ struct Lane {
     holes: Range<i64>,
     /// The anchor has expired, though what the task needs may not have.
     unanchored: bool,
+    /// It has failed once. Only a second time counts: the first notice may be left over from an earlier position,
+    /// and a new start from the anchor tells a truncated log from a short one.
+    suspect: bool,
     trouble: Option<Trouble>,
 }
 
 enum Trouble {
-    Lost { diverged: bool },
+    Lost { truncated_at: Option<i64> },
     Failed(String),
 }
 
@@ -193,7 +196,9 @@ impl Source {
             match run[0].kind() {
                 Fetched::Record => self.on_records(&partition, run, intake, now),
                 Fetched::End => self.on_end(&partition, run[0].offset(), intake),
-                Fetched::Lost { diverged } => self.on_trouble(&partition, Trouble::Lost { diverged }, now),
+                Fetched::Lost { diverged } => {
+                    self.on_trouble(&partition, Trouble::Lost { truncated_at: diverged.then(|| run[0].offset()) }, now);
+                }
                 Fetched::Failed(cause) => self.on_trouble(&partition, Trouble::Failed(cause), now),
             }
         }
@@ -218,8 +223,12 @@ impl Source {
         let (mut lost, mut failure) = (Vec::new(), None);
         for (partition, lane) in self.lanes.iter().take(if self.troubled { usize::MAX } else { 0 }) {
             match &lane.trouble {
-                Some(Trouble::Lost { diverged }) => {
-                    lost.push(Lost { partition: partition.clone(), offset: lane.needed(), diverged: *diverged });
+                Some(Trouble::Lost { truncated_at }) => {
+                    lost.push(Lost {
+                        partition: partition.clone(),
+                        offset: lane.needed(),
+                        truncated_at: *truncated_at,
+                    });
                 }
                 Some(Trouble::Failed(cause)) => failure = Some(format!("Kafka does not deliver {partition}: {cause}")),
                 None => {}
@@ -257,11 +266,11 @@ impl Source {
 
     fn on_records(&mut self, partition: &Partition, records: &[Message<'_>], intake: &mut impl Intake, now: Moment) {
         if self.lane(partition).holes.contains(&records[0].offset()) {
-            return self.on_trouble(partition, Trouble::Lost { diverged: true }, now);
+            return self.on_trouble(partition, Trouble::Lost { truncated_at: Some(records[0].offset()) }, now);
         }
         let taken = if self.waiting.contains(partition) { 0 } else { intake.records(partition, records) };
         let lane = self.lanes.get_mut(partition).expect("only known lanes fetch");
-        (lane.trouble, lane.end) = (None, None);
+        (lane.trouble, lane.suspect, lane.end) = (None, false, None);
         if let Some(last) = records[..taken].last() {
             (lane.position, lane.unanchored) = (last.offset() + 1, false);
         }
@@ -282,7 +291,7 @@ impl Source {
     fn on_end(&mut self, partition: &Partition, offset: i64, intake: &mut impl Intake) {
         let taken = !self.waiting.contains(partition) && intake.end(partition, offset);
         let lane = self.lane(partition);
-        lane.trouble = None;
+        (lane.trouble, lane.suspect) = (None, false);
         if taken {
             lane.position = lane.position.max(offset);
         } else {
@@ -297,8 +306,8 @@ impl Source {
         let lane = self.lane(partition);
         // An error that lies ahead of what is set aside, or behind what the task needs, may not concern the task.
         // If it does, it comes again when the lane starts anew.
-        let is_behind = lane.position < lane.wanted && matches!(trouble, Trouble::Lost { diverged: false });
-        let concerns_task = !is_waiting && !is_behind;
+        let is_behind = lane.position < lane.wanted && matches!(trouble, Trouble::Lost { truncated_at: None });
+        let concerns_task = !is_waiting && !is_behind && std::mem::replace(&mut lane.suspect, true);
         lane.unanchored |= is_behind && !lane.holes.is_empty();
         if concerns_task {
             lane.trouble = Some(trouble);
