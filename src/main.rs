@@ -1,5 +1,6 @@
 //! The `millrace` binary: it wires the supervisor and the worker into processes, and is their client.
 
+mod allocator;
 mod cli;
 mod client;
 mod commands;
@@ -15,9 +16,6 @@ use cli::{Cli, Command};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let Cli { command, log_level } = Cli::parse();

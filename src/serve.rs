@@ -19,7 +19,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
-use crate::cli;
+use crate::{allocator, cli};
 
 pub struct Process {
     listener: TcpListener,
@@ -137,6 +137,7 @@ pub async fn standalone(options: cli::Standalone) -> Result<()> {
     let process = Process::listen(&options.listen, options.advertise.url).await?;
     let (metadata, storage) = urls_in(&options.data_dir)?;
     let (metadata, storage) = (options.metadata.unwrap_or(metadata), options.storage.unwrap_or(storage));
+    allocator::hold_to(options.limits.memory_limit);
     let own_url = vec![process.url.clone()];
     let process = process.with_worker(own_url, &options.data_dir.join("worker"), options.limits)?;
     process.with_supervisor(&metadata, &storage, options.upkeep.sweep_period)?.run(stop).await
@@ -151,5 +152,6 @@ pub async fn supervisor(options: cli::Supervisor) -> Result<()> {
 pub async fn worker(options: cli::Worker) -> Result<()> {
     let stop = stop_signal()?;
     let process = Process::listen(&options.listen, options.advertise.url).await?;
+    allocator::hold_to(options.limits.memory_limit);
     process.with_worker(options.supervisor, &options.data_dir, options.limits)?.run(stop).await
 }

@@ -1,5 +1,5 @@
 //! The parts of librdkafka that the safe `rdkafka` crate lacks: fetching in batches, errors that name their
-//! partition, topic ids and leader epochs. All of millrace's unsafe code is in this file.
+//! partition, topic ids and leader epochs. Every unsafe block of millrace is in this file.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::marker::PhantomData;
