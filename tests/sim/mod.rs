@@ -19,19 +19,20 @@ fn number_from(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap())
 }
 
-/// `SIM_SEEDS=1000000` runs more. `SIM_SEED=7` replays one, and with `--nocapture` prints every change.
+/// `SIM_SEEDS` runs more, from `SIM_FROM` on. `SIM_SEED=7` replays one, and with `--nocapture` prints every change.
 #[test]
 fn no_seed_loses_repeats_storms_or_sticks() {
     if let Some(seed) = number_from("SIM_SEED") {
         faults::run(seed, true);
         return;
     }
-    let (seeds, next) = (number_from("SIM_SEEDS").unwrap_or(2000), AtomicU64::new(0));
+    let (first, seeds) = (number_from("SIM_FROM").unwrap_or(0), number_from("SIM_SEEDS").unwrap_or(2000));
+    let (next, end) = (AtomicU64::new(first), first + seeds);
     let run_some = || {
         let mut coverage = Coverage::default();
-        while let Some(seed) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| *seed < seeds) {
+        while let Some(seed) = Some(next.fetch_add(1, Ordering::Relaxed)).filter(|seed| *seed < end) {
             let Ok(one) = catch_unwind(|| faults::run(seed, false)) else {
-                next.store(seeds, Ordering::Relaxed);
+                next.store(end, Ordering::Relaxed);
                 panic!("seed {seed} failed; replay it with SIM_SEED={seed} cargo test no_seed -- --nocapture");
             };
             coverage.add(&one);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use millrace_common::kafka::{Bounds, Identity, Survey};
 use millrace_common::offsets::{Offsets, Partition};
-use millrace_common::protocol::{Lost, Refusal};
+use millrace_common::protocol::{Lost, Refusal, Report, Sequence};
 
 use super::{Pipeline, Presence, Step};
 use crate::state::{Change, Mode, Move, MoveKind, Replica};
@@ -80,10 +80,7 @@ impl Pipeline {
             if reports.any(|report| report.complete == Some(oldest.number)) {
                 return None;
             }
-            let blocks_oldest = |Lost { partition, offset, .. }: &Lost| match &oldest.end {
-                Some(end) => end.get(partition).is_some_and(|end| offset < end),
-                None => oldest.start.get(partition) == Some(offset),
-            };
+            let blocks_oldest = |lost: &Lost| blocks(lost, oldest);
             let lost = self.lost_offsets(*number, step);
             if oldest.end.is_none() && !lost.iter().all(|(lost, _)| blocks_oldest(lost)) {
                 return None;
@@ -116,11 +113,15 @@ impl Pipeline {
         let (Some((surveyed, survey)), Some(plan), Some(leader)) = (self.survey(), self.plan(number), leader) else {
             return Vec::new();
         };
+        let sealed = self.group(number).sealed().first();
         let is_past = |task: &Replica, lost: &Lost| {
             let report = self.report(number, &task.id).filter(|_| step.workers.presence(&task.worker) < Presence::Lost);
+            let stuck =
+                |report: &Report| sealed.is_some_and(|oldest| report.lost.iter().any(|lost| blocks(lost, oldest)));
+            let gets_through =
+                |report: &Report| report.position.get(&lost.partition) > Some(&lost.offset) && !stuck(report);
             // What a follower has read of a truncated log is no help.
-            lost.truncated_at.is_none()
-                && report.is_some_and(|report| report.position.get(&lost.partition) > Some(&lost.offset))
+            lost.truncated_at.is_none() && report.is_some_and(gets_through)
         };
         let current = leader.report.iter().filter(|report| report.plan == plan.version && leader.lost_since < surveyed);
         let lost =
@@ -171,6 +172,14 @@ impl Pipeline {
         let affected =
             self.state.groups.iter().filter(|(_, group)| moves.iter().any(|one| group.reads(&one.partition)));
         Change::Move { abandon: affected.map(|(number, _)| *number).collect(), moves, identity }
+    }
+}
+
+/// Whether a loss keeps a sealed sequence from its end, or an open one from having anything of the partition.
+fn blocks(Lost { partition, offset, .. }: &Lost, sequence: &Sequence) -> bool {
+    match &sequence.end {
+        Some(end) => end.get(partition).is_some_and(|end| offset < end),
+        None => sequence.start.get(partition) == Some(offset),
     }
 }
 
