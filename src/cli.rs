@@ -121,7 +121,8 @@ pub struct Supervisor {
 #[derive(Args)]
 pub struct Worker {
     /// The supervisors, with commas between
-    #[arg(long, env = "MILLRACE_SUPERVISOR", required = true, value_delimiter = ',', value_parser = http_url, value_name = "URL")]
+    #[arg(long, env = "MILLRACE_SUPERVISOR", required = true, value_delimiter = ',')]
+    #[arg(value_parser = http_url, value_name = "URL")]
     pub supervisor: Vec<String>,
     /// The folder for this worker's identity and local work
     #[arg(long, env = "MILLRACE_DATA_DIR", value_name = "DIR")]
@@ -152,10 +153,12 @@ pub struct Upkeep {
 #[derive(Args, Clone, Copy)]
 pub struct Limits {
     /// The most tasks to run
-    #[arg(long, env = "MILLRACE_CAPACITY", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..=4096), value_name = "N")]
+    #[arg(long, env = "MILLRACE_CAPACITY", default_value_t = 16)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=4096), value_name = "N")]
     pub capacity: u16,
     /// Memory for all tasks together
-    #[arg(long, env = "MILLRACE_MEMORY_LIMIT", default_value = "512MiB", value_parser = size::<64>, value_name = "SIZE")]
+    #[arg(long, env = "MILLRACE_MEMORY_LIMIT", default_value = "512MiB")]
+    #[arg(value_parser = size::<64>, value_name = "SIZE")]
     pub memory_limit: u64,
     /// Local disk for all tasks together
     #[arg(long, env = "MILLRACE_DISK_LIMIT", default_value = "10GiB", value_parser = size::<1>, value_name = "SIZE")]
@@ -165,7 +168,8 @@ pub struct Limits {
 #[derive(Args)]
 pub struct Server {
     /// A supervisor
-    #[arg(long = "server", env = "MILLRACE_SERVER", default_value = "http://127.0.0.1:8081", value_parser = http_url, value_name = "URL")]
+    #[arg(long = "server", env = "MILLRACE_SERVER", default_value = "http://127.0.0.1:8081")]
+    #[arg(value_parser = http_url, value_name = "URL")]
     pub url: String,
     /// Print JSON
     #[arg(long, env = "MILLRACE_JSON", value_parser = clap::builder::FalseyValueParser::new())]

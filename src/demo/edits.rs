@@ -89,8 +89,9 @@ impl Edits {
         self.text.clear();
         let _ = write!(
             self.text,
-            "{{\"time\":\"{time}\",\"channel\":\"#{language}.wikipedia\",\"cityName\":{city},\"comment\":\"{comment}{quoted}\",\
-             \"countryIsoCode\":{country_code},\"countryName\":{country},\"isAnonymous\":{anonymous},\"isMinor\":{minor},\
+            "{{\"time\":\"{time}\",\"channel\":\"#{language}.wikipedia\",\"cityName\":{city},\
+             \"comment\":\"{comment}{quoted}\",\"countryIsoCode\":{country_code},\"countryName\":{country},\
+             \"isAnonymous\":{anonymous},\"isMinor\":{minor},\
              \"isNew\":{new},\"isRobot\":{robot},\"isUnpatrolled\":{unpatrolled},\"metroCode\":{metro},\
              \"namespace\":\"{namespace}\",\"page\":\"{page}\",\"regionIsoCode\":{region_code},\"regionName\":{region},\
              \"user\":\"{user}\",\"delta\":{delta},\"added\":{added},\"deleted\":{deleted}}}"

@@ -136,7 +136,9 @@ impl World {
         let Settings { task_count, replicas, max_rows, rows_in_memory, handoff_seconds, .. } = self.settings;
         let Submission { spec, document, .. } = Submission::parse(&json!({
             "type": "kafka",
-            "dataSchema": {"dataSource": PIPELINE, "dimensionsSpec": {"dimensions": ["n"]}, "granularitySpec": {"rollup": false}},
+            "dataSchema": {
+                "dataSource": PIPELINE, "dimensionsSpec": {"dimensions": ["n"]}, "granularitySpec": {"rollup": false}
+            },
             "ioConfig": {
                 "topic": "t", "taskCount": task_count, "replicas": replicas, "useEarliestOffset": true,
                 "inputFormat": {"type": "json"}, "consumerProperties": {"bootstrap.servers": "model:1"}

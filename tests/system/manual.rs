@@ -50,7 +50,8 @@ fn the_curl_examples_work_on_the_example_cluster() {
     // One shell for the whole page, since its examples set variables. A NUL parts their outputs.
     let blocks = blocks("docs/api.md");
     let mut script = format!(
-        "set -eo pipefail; curl() {{ command curl -sS --noproxy '*' --fail-with-body \"$@\"; }}; millrace() {{ {BINARY} \"$@\"; }}\n"
+        "set -eo pipefail; curl() {{ command curl -sS --noproxy '*' --fail-with-body \"$@\"; }}
+         millrace() {{ {BINARY} \"$@\"; }}\n"
     );
     for (language, text) in &blocks {
         script += &format!("{}printf '\\0'\n", if language == "sh" { localise(text) } else { String::new() });

@@ -91,7 +91,10 @@ fn partitions_topics_and_the_task_count_change_under_load() {
     let first = kafka.topic_with(&format!("{prefix}_eu"), 3, &[]);
     kafka.send(&kafka.topic_with(&format!("not_{first}"), 1, &[]), 1, events(0..10));
     let submit = |count: usize| {
-        let io = json!({"topic": null, "topicPattern": format!("{prefix}_.*"), "useEarliestOffset": false, "taskCount": count, "replicas": 2});
+        let io = json!({
+            "topic": null, "topicPattern": format!("{prefix}_.*"), "useEarliestOffset": false,
+            "taskCount": count, "replicas": 2
+        });
         millrace.submit(spec(&kafka, "", json!({"ioConfig": io, "tuningConfig": {"maxTotalRows": 300}})));
         millrace.groups(count * 2);
         millrace.flush();

@@ -71,9 +71,8 @@ fn a_damaged_ledger_is_named() {
     ] {
         run(&damage);
         assert_fault(&millrace, &[words]);
-        run(
-            "DELETE FROM sequences; INSERT INTO sequences SELECT * FROM sequences_copy; DELETE FROM files; INSERT INTO files SELECT * FROM files_copy",
-        );
+        run("DELETE FROM sequences; INSERT INTO sequences SELECT * FROM sequences_copy; \
+             DELETE FROM files; INSERT INTO files SELECT * FROM files_copy");
     }
     assert!(millrace.command(&["verify", "events"]).0);
 }

@@ -34,7 +34,7 @@ impl Uplink {
         let url = current.borrow_and_update().0.clone();
         tokio::select! {
             answer = http::call(self.http.post(format!("{url}{route}")).json(body).timeout(CALL_TIMEOUT)) => answer,
-            _ = current.wait_for(|(now, _)| *now != url) => Err(Refusal::Unavailable(format!("{url} has stopped answering"))),
+            _ = current.wait_for(|(now, _)| *now != url) => Err(Refusal::Unavailable(format!("{url} is silent"))),
         }
     }
 

@@ -9,7 +9,7 @@ use millrace_common::time::{iso_moment, now};
 use serde_json::{Value, json};
 
 use super::{Reply, Supervisor};
-use crate::brain::{Fault, Pipeline, Presence, Problem, Workers};
+use crate::brain::{Fault, Pipeline, Presence, Problem, Worker, Workers};
 use crate::state::{Group, Mode, Replica};
 
 pub fn summary(pipeline: &Pipeline) -> Value {
@@ -103,7 +103,12 @@ fn recent_error(problem: &Problem) -> Value {
         Fault::Stall => ("Stalled", false),
     };
     let Problem { since, message, .. } = problem;
-    json!({"timestamp": iso_moment(*since), "exceptionClass": class, "message": message, "streamException": from_stream})
+    json!({
+        "timestamp": iso_moment(*since),
+        "exceptionClass": class,
+        "message": message,
+        "streamException": from_stream,
+    })
 }
 
 /// The readable ends at the last survey. What has been committed since was readable too.
@@ -158,8 +163,9 @@ fn group_list(pipeline: &Pipeline, workers: &Workers) -> Value {
 pub async fn workers(supervisor: Supervisor) -> Reply {
     let list = |workers: &Workers| {
         let live = workers.live().map(|(id, worker)| {
+            let Worker { url, capacity, disabled, .. } = worker;
             let tasks: Vec<_> = worker.tasks.keys().collect();
-            json!({"id": id, "url": worker.url, "capacity": worker.capacity, "disabled": worker.disabled, "tasks": tasks})
+            json!({"id": id, "url": url, "capacity": capacity, "disabled": disabled, "tasks": tasks})
         });
         live.collect()
     };

@@ -129,7 +129,7 @@ impl Pipeline {
         lost.filter_map(|lost| Some((lost, describe_loss(lost, survey.bounds(&lost.partition)?)?))).collect()
     }
 
-    /// A partition that a group must still read for a sealed sequence, though its topic is gone from Kafka or from the spec.
+    /// A partition that a sealed sequence still needs, though its topic is gone from Kafka or from the spec.
     pub(super) fn vanished(&self, number: u32) -> Option<&Partition> {
         let ((_, survey), group) = (self.survey()?, self.group(number));
         let report = self.report(number, group.staff.leader.as_ref()?)?;

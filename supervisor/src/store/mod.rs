@@ -114,9 +114,10 @@ impl Store {
         // A connection of its own, so that a failure cannot leave the migration lock held in the pool.
         let mut connection = self.writers.acquire().await?.detach();
         migrator.run_direct(None, &mut connection, false).await.map_err(|error| match error {
-            MigrateError::VersionMissing(version) | MigrateError::VersionMismatch(version) => StoreError::Unusable(format!(
-                "the SQL store has a migration {version} that this millrace does not know; upgrade, or use a database of its own"
-            )),
+            MigrateError::VersionMissing(version) | MigrateError::VersionMismatch(version) => {
+                let remedy = "upgrade millrace, or give it a database of its own";
+                StoreError::Unusable(format!("the SQL store has an unknown migration {version}; {remedy}"))
+            }
             MigrateError::Execute(error) => error.into(),
             other => StoreError::Unavailable(causes(&other)),
         })

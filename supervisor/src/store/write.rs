@@ -103,8 +103,8 @@ impl Writer<'_> {
         }
         run_with_rows(tx, "INSERT INTO offsets (pipeline, topic, partition_no, committed) VALUES {rows}", &new).await?;
         for group in abandon {
-            let sealed =
-                "UPDATE sequences SET state = 'abandoned' WHERE pipeline = $1 AND group_no = $2 AND state = 'sealed'";
+            let sealed = "UPDATE sequences SET state = 'abandoned' \
+                          WHERE pipeline = $1 AND group_no = $2 AND state = 'sealed'";
             run(tx, sealed, params![id, *group]).await?;
             let open = "UPDATE task_groups SET open_sequence = NULL, resets = resets + 1 WHERE pipeline = $1 AND group_no = $2";
             run(tx, open, params![id, *group]).await?;
@@ -113,7 +113,8 @@ impl Writer<'_> {
     }
 
     async fn staff(&mut self, group: u32, Staff { term, leader, tasks }: &Staff) -> Result<()> {
-        let update = "UPDATE task_groups SET term = $3, leader = $4, tasks = $5 WHERE pipeline = $1 AND group_no = $2 AND term <= $3";
+        let update = "UPDATE task_groups SET term = $3, leader = $4, tasks = $5 \
+                      WHERE pipeline = $1 AND group_no = $2 AND term <= $3";
         let values = params![self.pipeline, group, *term, leader.clone(), json(tasks)];
         change_one(&mut self.tx, update, values, "the group is unknown or in a later term").await
     }

@@ -3,6 +3,7 @@
 //! Each persist encodes a buffer once, into a local *run*: small Parquet files (*pieces*) end to end, one per time
 //! chunk. Publishing copies the pieces' row groups into segments without decoding them.
 
+mod coded;
 mod encode;
 mod runs;
 mod scribe;

@@ -15,7 +15,7 @@ use millrace_common::storage::Checksum;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::encode;
+use super::encode::Encoder;
 use crate::task::{Mark, Restored};
 
 /// A manifest of a later format is discarded, and its records are read again.
@@ -64,18 +64,21 @@ impl Runs {
         sequence: Sequence,
         run: usize,
         mark: Mark,
-        contents: impl Iterator<Item = (Content, Vec<RecordBatch>)>,
+        contents: impl Iterator<Item = (Content, RecordBatch)>,
         most_rows: usize,
     ) -> io::Result<u64> {
         let (number, folder) = (sequence.number, self.sequence_folder(sequence.number));
         let previous = run.checked_sub(1).map(|before| self.read_manifest(number, before)).transpose()?;
         fs::create_dir_all(&folder)?;
         let (mut file, mut pieces, mut position) = (File::create(self.path(number, run, "run"))?, Vec::new(), 0);
-        for (content, batches) in contents {
-            for batches in split(batches, if matches!(content, Content::Rows(_)) { most_rows } else { usize::MAX }) {
-                let encoded = encode::piece(&batches).map_err(io::Error::other)?;
+        let mut encoder = Encoder::new()?;
+        for (content, batch) in contents {
+            let most_rows = if matches!(content, Content::Rows(_)) { most_rows } else { usize::MAX };
+            for first in (0..batch.num_rows()).step_by(most_rows) {
+                let rows = most_rows.min(batch.num_rows() - first);
+                let encoded = encoder.piece(&batch.slice(first, rows)).map_err(io::Error::other)?;
                 file.write_all(&encoded)?;
-                let (rows, bytes) = (batches.iter().map(|batch| batch.num_rows() as u64).sum(), encoded.len() as u64);
+                let (rows, bytes) = (rows as u64, encoded.len() as u64);
                 pieces.push(Piece { content, rows, bytes, run, position, checksum: Checksum::of(&encoded) });
                 position += bytes;
             }
@@ -188,21 +191,4 @@ pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
 
 fn damaged(cause: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause)
-}
-
-fn split(batches: Vec<RecordBatch>, most_rows: usize) -> Vec<Vec<RecordBatch>> {
-    let (mut parts, mut room) = (Vec::<Vec<RecordBatch>>::new(), 0);
-    for batch in batches {
-        let mut done = 0;
-        while done < batch.num_rows() {
-            if room == 0 {
-                parts.push(Vec::new());
-                room = most_rows;
-            }
-            let rows = room.min(batch.num_rows() - done);
-            parts.last_mut().expect("just pushed").push(batch.slice(done, rows));
-            (done, room) = (done + rows, room - rows);
-        }
-    }
-    parts
 }

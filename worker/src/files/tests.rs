@@ -7,10 +7,12 @@ use bytes::Bytes;
 use millrace_common::protocol::Sequence;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::file::metadata::PageIndexPolicy;
+use proptest::prelude::*;
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::Runs;
-use super::encode::Joiner;
+use super::encode::{Encoder, Joiner};
 use crate::rows::tests::{buffer_of, recipe};
 use crate::task::Mark;
 
@@ -79,4 +81,37 @@ fn a_run_that_a_rewind_failed_to_delete_does_not_come_back() {
     let (_folder, runs) = three_runs();
     write(&runs, 1, 100);
     assert_eq!(restored(&runs), [0, 100]);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(60))]
+
+    /// The sizes reach past a page, past the dictionary's capacity, and past the longest word.
+    #[test]
+    fn any_slice_of_a_text_column_reads_back_with_its_true_bounds(
+        seed: u64,
+        rows in prop_oneof![8 => 1..300_usize, 1 => 33_000..34_000_usize],
+        words in prop_oneof![1..4_u32, 1..600_u32, 4000..6000_u32],
+        padding in 0..36_usize,
+        null_share in prop_oneof![Just(0.0), Just(1.0), 0.0..1.0],
+    ) {
+        let (mut random, pad) = (fastrand::Rng::with_seed(seed), "x".repeat(padding));
+        let mut text = || (random.f64() >= null_share).then(|| format!("{pad}{}{pad}", random.u32(..words)).replace("10", "é").replace('0', ""));
+        let texts: Vec<Option<String>> = (0..rows).map(|_| text()).collect();
+        let values: Vec<String> = texts.iter().map(|text| json!({"t": 1_700_000_000, "s": text}).to_string()).collect();
+        let (_, batch) = buffer_of(recipe(|_| {}), &values).0.finish().next().unwrap();
+        let first = random.usize(..rows.min(20));
+        let file = Encoder::new().unwrap().piece(&batch.slice(first, rows - first)).unwrap();
+
+        let wanted: Vec<Option<&str>> = texts[first..].iter().map(Option::as_deref).collect();
+        let reader = ParquetRecordBatchReaderBuilder::try_new(Bytes::from(file)).unwrap();
+        let statistics = reader.metadata().row_group(0).column(1).statistics().unwrap().clone();
+        let read = reader.with_batch_size(rows).build().unwrap().next().unwrap().unwrap();
+        prop_assert!(read["s"].as_string::<i32>().iter().eq(wanted.iter().copied()));
+        let present = || wanted.iter().flatten().map(|text| text.as_bytes());
+        prop_assert_eq!(statistics.null_count_opt(), Some((wanted.len() - present().count()) as u64));
+        if present().all(|text| text.len() <= 64) {
+            prop_assert_eq!((statistics.min_bytes_opt(), statistics.max_bytes_opt()), (present().min(), present().max()));
+        }
+    }
 }

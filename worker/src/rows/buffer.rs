@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow_array::builder::{ArrayBuilder, Float32Builder, Float64Builder, Int64Builder, StringBuilder};
+use arrow_array::builder::{Float32Builder, Float64Builder, Int64Builder};
 use arrow_array::{ArrayRef, Int32Array, Int64Array, RecordBatch, TimestampMicrosecondArray};
-use arrow_schema::SchemaRef;
+use arrow_schema::{Field, Schema, SchemaRef};
 use millrace_common::kafka::{OwnedRecord, Record};
 use millrace_common::names::quote;
 use millrace_common::offsets::Partition;
@@ -15,11 +15,9 @@ use millrace_common::table::{self, ColumnType};
 use millrace_common::time::Interval;
 
 use super::cell::Cell;
+use super::texts::Texts;
 use crate::task::Tally;
 
-/// Builders are cut into batches at this size, so that they never grow by copying much.
-const BATCH_ROWS: usize = 8192;
-const BATCH_BYTES: u64 = 4 << 20;
 /// What a column of a new chunk takes before it has a value.
 const EMPTY_COLUMN_BYTES: u64 = 400;
 
@@ -38,17 +36,16 @@ pub struct Buffer {
 
 struct Chunk {
     interval: Interval,
-    batches: Vec<RecordBatch>,
-    bytes: u64,
+
     times: Vec<i64>,
     columns: Vec<Builder>,
-    topics: Builder,
+    topics: Texts,
     partitions: Vec<i32>,
     offsets: Vec<i64>,
 }
 
 enum Builder {
-    String(StringBuilder),
+    String(Texts),
     Long(Int64Builder),
     Float(Float32Builder),
     Double(Float64Builder),
@@ -96,13 +93,7 @@ impl Buffer {
         chunk.times.push(time);
         chunk.partitions.push(partition.number);
         chunk.offsets.push(offset);
-        if let Builder::String(topics) = &mut chunk.topics {
-            topics.append_value(&partition.topic);
-        }
-        chunk.bytes += bytes;
-        if chunk.times.len() >= BATCH_ROWS || chunk.bytes >= BATCH_BYTES {
-            chunk.cut_batch(&self.schema, true);
-        }
+        chunk.topics.append(Some(&partition.topic));
 
         tally.counts.rows += 1;
         tally.memory_bytes += bytes;
@@ -124,11 +115,10 @@ impl Buffer {
             tally.memory_bytes += EMPTY_COLUMN_BYTES * self.schema.fields().len() as u64;
             self.chunks.push(Chunk {
                 interval,
-                batches: Vec::new(),
-                bytes: 0,
+
                 times: Vec::new(),
-                columns: self.recipe.columns.iter().map(|column| Builder::new(column.dimension.kind, 0, 0)).collect(),
-                topics: Builder::new(ColumnType::String, 0, 0),
+                columns: self.recipe.columns.iter().map(|column| Builder::new(column.dimension.kind)).collect(),
+                topics: Texts::default(),
                 partitions: Vec::new(),
                 offsets: Vec::new(),
             });
@@ -147,46 +137,45 @@ impl Buffer {
         tally.memory_bytes += self.drops.get_or_insert_default().append(partition, &position, cause) as u64;
     }
 
-    /// Everything as batches, by the kind of file that they belong in.
-    pub fn finish(self) -> impl Iterator<Item = (Content, Vec<RecordBatch>)> {
-        let rows = self.chunks.into_iter().map(move |mut chunk| {
-            chunk.cut_batch(&self.schema, false);
-            (Content::Rows(chunk.interval), chunk.batches)
-        });
+    /// Everything as batches, each with the kind of file that it belongs in.
+    pub fn finish(self) -> impl Iterator<Item = (Content, RecordBatch)> {
+        let rows =
+            self.chunks.into_iter().map(move |chunk| (Content::Rows(chunk.interval), chunk.finish(&self.schema)));
         let others = [(Content::Rejects, self.rejects), (Content::Drops, self.drops)].into_iter();
         rows.chain(others.filter_map(|(content, builder)| {
-            Some((content, vec![builder?.finish().expect("the builders follow the schema")]))
+            Some((content, builder?.finish().expect("the builders follow the schema")))
         }))
     }
 }
 
 impl Chunk {
-    /// With `more`, the next batch gets room for as much as this one had.
-    fn cut_batch(&mut self, schema: &SchemaRef, more: bool) {
-        fn take<T>(values: &mut Vec<T>, room: usize) -> Vec<T> {
-            std::mem::replace(values, Vec::with_capacity(room))
-        }
-        if self.times.is_empty() {
-            return;
-        }
-        let room = if more { self.times.len() } else { 0 };
-        let times = TimestampMicrosecondArray::from(take(&mut self.times, room)).with_data_type(table::utc_micros());
+    fn finish(self, schema: &Schema) -> RecordBatch {
+        let times = TimestampMicrosecondArray::from(self.times).with_data_type(table::utc_micros());
         let mut arrays: Vec<ArrayRef> = vec![Arc::new(times)];
-        arrays.extend(self.columns.iter_mut().chain([&mut self.topics]).map(|builder| builder.finish(room)));
-        arrays.push(Arc::new(Int32Array::from(take(&mut self.partitions, room))));
-        arrays.push(Arc::new(Int64Array::from(take(&mut self.offsets, room))));
-        self.batches.push(RecordBatch::try_new(schema.clone(), arrays).expect("every row is appended whole"));
-        self.bytes = 0;
+        arrays.extend(self.columns.into_iter().map(Builder::finish));
+        arrays.extend([
+            self.topics.finish(),
+            Arc::new(Int32Array::from(self.partitions)),
+            Arc::new(Int64Array::from(self.offsets)),
+        ]);
+        // Text may come as a dictionary, which makes no difference to the Parquet schema.
+        let fields = schema
+            .fields()
+            .iter()
+            .zip(&arrays)
+            .map(|(field, array)| Field::clone(field).with_data_type(array.data_type().clone()));
+        RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), arrays)
+            .expect("every row is appended whole")
     }
 }
 
 impl Builder {
-    fn new(kind: ColumnType, rows: usize, text_bytes: usize) -> Builder {
+    fn new(kind: ColumnType) -> Builder {
         match kind {
-            ColumnType::String => Builder::String(StringBuilder::with_capacity(rows, text_bytes)),
-            ColumnType::Long => Builder::Long(Int64Builder::with_capacity(rows)),
-            ColumnType::Float => Builder::Float(Float32Builder::with_capacity(rows)),
-            ColumnType::Double => Builder::Double(Float64Builder::with_capacity(rows)),
+            ColumnType::String => Builder::String(Texts::default()),
+            ColumnType::Long => Builder::Long(Int64Builder::with_capacity(0)),
+            ColumnType::Float => Builder::Float(Float32Builder::with_capacity(0)),
+            ColumnType::Double => Builder::Double(Float64Builder::with_capacity(0)),
         }
     }
 
@@ -202,9 +191,11 @@ impl Builder {
         }
         match self {
             Builder::String(builder) => {
-                let coerced = cell.string(record, scratch);
-                *bytes += coerced.0.map_or(0, str::len) as u64;
-                store!(builder, coerced)
+                let (text, loss) = cell.string(record, scratch);
+                // As if it were plain, which it may yet become.
+                *bytes += text.map_or(0, str::len) as u64;
+                builder.append(text);
+                loss
             }
             Builder::Long(builder) => store!(builder, cell.long(record, scratch)),
             Builder::Float(builder) => store!(builder, cell.float(record, scratch)),
@@ -212,17 +203,12 @@ impl Builder {
         }
     }
 
-    /// Takes the values, and leaves room for `rows` more like them.
-    fn finish(&mut self, rows: usize) -> ArrayRef {
-        let (kind, text_bytes, array) = match self {
-            Builder::String(builder) => {
-                (ColumnType::String, builder.values_slice().len(), ArrayBuilder::finish(builder))
-            }
-            Builder::Long(builder) => (ColumnType::Long, 0, ArrayBuilder::finish(builder)),
-            Builder::Float(builder) => (ColumnType::Float, 0, ArrayBuilder::finish(builder)),
-            Builder::Double(builder) => (ColumnType::Double, 0, ArrayBuilder::finish(builder)),
-        };
-        *self = Builder::new(kind, rows, if rows == 0 { 0 } else { text_bytes + text_bytes / 8 });
-        array
+    fn finish(self) -> ArrayRef {
+        match self {
+            Builder::String(texts) => texts.finish(),
+            Builder::Long(mut builder) => Arc::new(builder.finish()),
+            Builder::Float(mut builder) => Arc::new(builder.finish()),
+            Builder::Double(mut builder) => Arc::new(builder.finish()),
+        }
     }
 }

@@ -7,6 +7,7 @@ mod cell;
 mod json;
 #[cfg(test)]
 pub mod tests;
+mod texts;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;

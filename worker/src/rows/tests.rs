@@ -58,6 +58,10 @@ fn cell(batch: &RecordBatch, column: usize, row: usize) -> Value {
     match array.data_type() {
         _ if array.is_null(row) => Value::Null,
         DataType::Utf8 => array.as_string::<i32>().value(row).into(),
+        DataType::Dictionary(..) => {
+            let coded = array.as_any_dictionary();
+            coded.values().as_string::<i32>().value(coded.normalized_keys()[row]).into()
+        }
         DataType::Int64 => array.as_primitive::<Int64Type>().value(row).into(),
         DataType::Float32 => array.as_primitive::<Float32Type>().value(row).to_string().into(),
         DataType::Float64 => array.as_primitive::<Float64Type>().value(row).to_string().into(),
@@ -68,14 +72,12 @@ fn cell(batch: &RecordBatch, column: usize, row: usize) -> Value {
 fn decode_with(recipe: Arc<Recipe>, values: &[impl AsRef<[u8]>]) -> Decoded {
     let (buffer, tally) = buffer_of(recipe, values);
     let mut decoded = Decoded { counts: tally.counts, ..Decoded::default() };
-    for (content, batches) in buffer.finish() {
-        for batch in &batches {
-            match content {
-                Content::Rows(_) => decoded
-                    .rows
-                    .extend((0..batch.num_rows()).map(|row| (0..5).map(|at| cell(batch, at, row)).collect::<Value>())),
-                _ => decoded.causes.extend(rejects::read(batch).unwrap().map(|reject| reject.error.to_owned())),
-            }
+    for (content, batch) in &buffer.finish().collect::<Vec<_>>() {
+        match content {
+            Content::Rows(_) => decoded
+                .rows
+                .extend((0..batch.num_rows()).map(|row| (0..5).map(|at| cell(batch, at, row)).collect::<Value>())),
+            _ => decoded.causes.extend(rejects::read(batch).unwrap().map(|reject| reject.error.to_owned())),
         }
     }
     decoded

@@ -1,0 +1,128 @@
+//! A builder of text columns. Most have few distinct values, so it keeps a dictionary and two bytes a row,
+//! which also spares the Parquet writer all hashing and comparing. A column that turns out otherwise becomes plain.
+
+use std::sync::Arc;
+
+use arrow_array::builder::StringBuilder;
+use arrow_array::{ArrayRef, DictionaryArray, UInt16Array};
+
+const MOST_WORDS: usize = 4096;
+/// Parquet's statistics hold values up to this long without cutting them.
+const LONGEST_WORD: usize = 64;
+/// Values that all hash alike make the column plain rather than slow.
+const MOST_PROBES: usize = 32;
+const NULL: u16 = u16::MAX;
+
+pub enum Texts {
+    Coded(Coded),
+    Plain(StringBuilder),
+}
+
+pub struct Coded {
+    keys: Vec<u16>,
+    words: Vec<(Digest, Box<str>)>,
+    /// An open-addressed table of keys, a power of two long and at most a quarter full.
+    slots: Vec<u16>,
+}
+
+/// A text's length and its first and last bytes, which up to 16 bytes are all of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Digest(usize, u64, u64);
+
+impl Digest {
+    #[inline(always)]
+    fn of(text: &[u8]) -> Digest {
+        let length = text.len();
+        if let (Some(head), Some(tail)) = (text.first_chunk(), text.last_chunk()) {
+            Digest(length, u64::from_le_bytes(*head), u64::from_le_bytes(*tail))
+        } else if let (Some(head), Some(tail)) = (text.first_chunk(), text.last_chunk()) {
+            Digest(length, u32::from_le_bytes(*head).into(), u32::from_le_bytes(*tail).into())
+        } else {
+            Digest(length, text.iter().fold(0, |bytes, byte| bytes << 8 | u64::from(*byte)), 0)
+        }
+    }
+
+    #[inline(always)]
+    fn hash(self) -> usize {
+        const ODD: u64 = 0x9E37_79B9_7F4A_7C15;
+        let mixed = (self.1 ^ self.0 as u64).wrapping_mul(ODD).rotate_left(32) ^ self.2;
+        (mixed.wrapping_mul(ODD) >> 48) as usize
+    }
+}
+
+impl Default for Texts {
+    fn default() -> Texts {
+        Texts::Coded(Coded { keys: Vec::new(), words: Vec::new(), slots: vec![NULL; 16] })
+    }
+}
+
+impl Texts {
+    #[inline(always)]
+    pub fn append(&mut self, text: Option<&str>) {
+        match (&mut *self, text) {
+            (Texts::Plain(builder), text) => builder.append_option(text),
+            (Texts::Coded(coded), None) => coded.keys.push(NULL),
+            (Texts::Coded(coded), Some(text)) => match coded.key(text) {
+                Some(key) => coded.keys.push(key),
+                None => *self = Texts::Plain(coded.spelt_out_with(text)),
+            },
+        }
+    }
+
+    pub fn finish(self) -> ArrayRef {
+        match self {
+            Texts::Plain(mut builder) => Arc::new(builder.finish()),
+            Texts::Coded(Coded { keys, words, .. }) => {
+                let mut values = StringBuilder::with_capacity(words.len(), 0);
+                words.iter().for_each(|(_, word)| values.append_value(word));
+                let present = arrow_buffer::BooleanBuffer::collect_bool(keys.len(), |row| keys[row] != NULL);
+                let keys = UInt16Array::new(keys.into(), Some(present.into()));
+                Arc::new(DictionaryArray::new(keys, Arc::new(values.finish())))
+            }
+        }
+    }
+}
+
+impl Coded {
+    /// `None` if the dictionary cannot take the text.
+    #[inline(always)]
+    fn key(&mut self, text: &str) -> Option<u16> {
+        let digest = Digest::of(text.as_bytes());
+        let first = digest.hash();
+        for probe in first..first + MOST_PROBES {
+            let key = self.slots[probe & (self.slots.len() - 1)];
+            match self.words.get(usize::from(key)) {
+                Some((known, word)) if *known == digest && (text.len() <= 16 || **word == *text) => return Some(key),
+                Some(_) => {}
+                None => return self.add(digest, text),
+            }
+        }
+        None
+    }
+
+    #[cold]
+    fn add(&mut self, digest: Digest, text: &str) -> Option<u16> {
+        if self.words.len() == MOST_WORDS || text.len() > LONGEST_WORD {
+            return None;
+        }
+        self.words.push((digest, text.into()));
+        let mut unplaced = self.words.len() - 1..self.words.len();
+        if self.words.len() * 4 > self.slots.len() {
+            (self.slots, unplaced.start) = (vec![NULL; self.slots.len() * 2], 0);
+        }
+        let mask = self.slots.len() - 1;
+        for key in unplaced {
+            let free = (self.words[key].0.hash()..).find(|probe| self.slots[probe & mask] == NULL)?;
+            self.slots[free & mask] = key as u16;
+        }
+        Some(self.words.len() as u16 - 1)
+    }
+
+    #[cold]
+    fn spelt_out_with(&self, next: &str) -> StringBuilder {
+        let mut builder = StringBuilder::with_capacity(self.keys.len() + 1, 0);
+        let earlier = self.keys.iter().map(|key| self.words.get(usize::from(*key)).map(|(_, word)| &**word));
+        builder.extend(earlier.chain([Some(next)]));
+        builder
+    }
+}
