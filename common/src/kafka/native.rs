@@ -55,6 +55,8 @@ impl Client {
         // `assign` needs a group id, though it joins no group.
         config.set("client.id", "millrace").set("group.id", "millrace");
         config.extend(properties.clone());
+        // A producer's setting, but librdkafka refuses a fetch size below it.
+        config.extend(properties.get("fetch.max.bytes").map(|bytes| ("message.max.bytes".to_owned(), bytes.clone())));
         config.set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
         config.set("auto.offset.reset", "error").set("enable.partition.eof", "true").set("check.crcs", "true");
         config.set("enable.metrics.push", "false").set("reconnect.backoff.max.ms", "1000");

@@ -119,3 +119,23 @@ fn a_pattern_matches_whole_names() {
     assert_eq!(["sales_eu", "orders", "old_sales_eu", "orders2"].map(topics.matcher()), [true, true, false, false]);
     assert!(whole_name_regex("a)|(b").is_err());
 }
+
+#[test]
+fn a_client_can_be_made_from_the_extremes_of_every_number() {
+    let names = [
+        "fetch.min.bytes",
+        "fetch.max.bytes",
+        "max.partition.fetch.bytes",
+        "fetch.max.wait.ms",
+        "request.timeout.ms",
+        "metadata.max.age.ms",
+        "send.buffer.bytes",
+        "receive.buffer.bytes",
+    ];
+    for (name, value) in names.into_iter().flat_map(|name| [(name, 0), (name, i32::MAX)]) {
+        let mut properties =
+            with(&format!("ioConfig/consumerProperties/{name}"), json!(value)).unwrap().spec.io.properties;
+        properties.remove("bootstrap.servers");
+        assert_eq!(crate::kafka::Client::new(&properties).err(), None, "{name}: {value}");
+    }
+}

@@ -39,7 +39,6 @@ impl Sizing {
             ("queued.max.messages.kbytes", self.queue_bytes() >> 10),
             ("queued.min.messages", self.queue_bytes() / 1024),
             ("fetch.max.bytes", self.fetch_bytes.min(asked)),
-            ("message.max.bytes", self.fetch_bytes.min(asked)),
             // The default of a second would starve a reader that empties its queue in milliseconds.
             ("fetch.queue.backoff.ms", 5),
         ];
