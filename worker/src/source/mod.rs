@@ -197,7 +197,8 @@ impl Source {
                 Fetched::Record => self.on_records(&partition, run, intake, now),
                 Fetched::End => self.on_end(&partition, run[0].offset(), intake),
                 Fetched::Lost { diverged } => {
-                    self.on_trouble(&partition, Trouble::Lost { truncated_at: diverged.then(|| run[0].offset()) }, now);
+                    let truncated_at = diverged.then(|| cut_offset(&run[0]).unwrap_or(self.lanes[&partition].needed()));
+                    self.on_trouble(&partition, Trouble::Lost { truncated_at }, now);
                 }
                 Fetched::Failed(cause) => self.on_trouble(&partition, Trouble::Failed(cause), now),
             }
@@ -329,6 +330,12 @@ impl Source {
         let partitions = std::mem::take(&mut self.to_unassign);
         if partitions.is_empty() { Ok(()) } else { self.client.unassign(&partitions) }
     }
+}
+
+/// Where a log was truncated. librdkafka tells that only in the text of its notice, and not always.
+fn cut_offset(notice: &Message<'_>) -> Option<i64> {
+    let (_, rest) = std::str::from_utf8(notice.value()?).ok()?.split_once("broker end offset is ")?;
+    rest.split(' ').next()?.parse().ok().filter(|offset| *offset >= 0)
 }
 
 impl Drop for Source {
