@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use millrace_common::kafka::{Client, Fetched, Record};
 use millrace_common::offsets::Partition;
 use serde_json::{Value, json};
-use support::{Kafka, Millrace};
+use support::{Kafka, Millrace, SERVICE};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -34,7 +34,7 @@ struct Cost {
 fn main() {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse::<i64>().unwrap());
     let (rows, rounds) = (setting("BENCH_ROWS", 5_000_000), setting("BENCH_ROUNDS", 3));
-    let installed = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/service")).arg("install").status();
+    let installed = Command::new(SERVICE).arg("install").status();
     assert!(installed.unwrap().success());
 
     let ((kafka, _broker), mut edits, mut bytes) = (Kafka::own(), edits::Edits::new(1), 0);

@@ -102,7 +102,7 @@ CREATE TABLE sequences (
 );
 CREATE INDEX sequences_sealed ON sequences (pipeline, group_no, number) WHERE state = 'sealed';
 
--- `path` is relative to the storage root. `content` is rows, rejects or drops.
+-- `path` is relative to the storage root. `content` is rows, rejects, drops or positions.
 CREATE TABLE files (
     path        TEXT   PRIMARY KEY,
     data_source TEXT   NOT NULL,

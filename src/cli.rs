@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::FalseyValueParser;
 use clap::{Args, Parser, Subcommand};
 use millrace_common::decimal;
 use millrace_common::time::Period;
@@ -19,6 +20,12 @@ pub struct Cli {
     /// off, error, warn, info or debug [default: info for servers, else warn]
     #[arg(long, global = true, env = "MILLRACE_LOG_LEVEL", value_name = "LEVEL")]
     pub log_level: Option<LevelFilter>,
+    /// Environment variables that a spec may name, with commas between. A trailing * stands for any ending
+    #[arg(long, global = true, env = "MILLRACE_ALLOW_ENV", value_delimiter = ',', value_name = "NAME")]
+    pub allow_env: Vec<String>,
+    /// Folders whose certificates and descriptors a spec may name, with commas between
+    #[arg(long, global = true, env = "MILLRACE_ALLOW_DIR", value_delimiter = ',', value_name = "DIR")]
+    pub allow_dir: Vec<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -31,6 +38,8 @@ pub enum Command {
     Supervisor(Supervisor),
     /// Run a worker, which reads Kafka and writes Parquet
     Worker(Worker),
+    /// Print the rows that a spec would give, or propose a spec for a topic
+    Sample(Sample),
     /// Create or update a pipeline from a Druid Kafka supervisor spec
     Submit {
         /// A JSON file, or - for standard input
@@ -53,6 +62,8 @@ pub enum Command {
         #[command(flatten)]
         server: Server,
     },
+    /// List a pipeline's rejects, or write their raw records out
+    Rejects(Rejects),
     /// Prove that a pipeline's ledger and files account for every offset
     Verify(Verify),
     /// Tell what became of one offset
@@ -172,7 +183,7 @@ pub struct Server {
     #[arg(value_parser = http_url, value_name = "URL")]
     pub url: String,
     /// Print JSON
-    #[arg(long, env = "MILLRACE_JSON", value_parser = clap::builder::FalseyValueParser::new())]
+    #[arg(long, env = "MILLRACE_JSON", value_parser = FalseyValueParser::new())]
     pub json: bool,
 }
 
@@ -180,10 +191,70 @@ pub struct Server {
 pub struct Verify {
     pub id: String,
     /// Also read what Kafka still holds, and compare offset by offset
-    #[arg(long, env = "MILLRACE_AGAINST_KAFKA", value_parser = clap::builder::FalseyValueParser::new())]
+    #[arg(long, env = "MILLRACE_AGAINST_KAFKA", value_parser = FalseyValueParser::new())]
     pub against_kafka: bool,
+    /// A spec whose consumerProperties are used to read Kafka, for a pipeline that holds secrets
+    #[arg(long, env = "MILLRACE_SPEC", value_name = "FILE")]
+    pub spec: Option<PathBuf>,
     #[command(flatten)]
     pub server: Server,
+}
+
+#[derive(Args)]
+pub struct Sample {
+    /// A spec, or - for standard input. Without one, a spec for --topic is proposed
+    #[arg(required_unless_present = "topic", conflicts_with = "topic")]
+    pub file: Option<PathBuf>,
+    /// The topic to propose a spec for
+    #[arg(long, env = "MILLRACE_TOPIC")]
+    pub topic: Option<String>,
+    /// Its brokers
+    #[arg(long, env = "MILLRACE_BOOTSTRAP_SERVERS", default_value = "localhost:9092", value_name = "HOST:PORT")]
+    pub bootstrap_servers: String,
+    /// A further consumer property
+    #[arg(long, env = "MILLRACE_PROPERTY", hide_env_values = true, value_parser = property, value_name = "NAME=VALUE")]
+    pub property: Vec<(String, String)>,
+    /// Its schema registry, for Avro or Protobuf
+    #[arg(long, env = "MILLRACE_REGISTRY", hide_env_values = true, value_name = "URL")]
+    pub registry: Option<String>,
+    /// How many rows to read
+    #[arg(long, env = "MILLRACE_ROWS", default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..=5000), value_name = "N")]
+    pub rows: u16,
+    /// Read the newest records rather than the oldest
+    #[arg(long, env = "MILLRACE_LATEST", value_parser = FalseyValueParser::new())]
+    pub latest: bool,
+    /// Stop reading after this long
+    #[arg(long, env = "MILLRACE_TIMEOUT", default_value_t = 10, value_name = "SECONDS")]
+    pub timeout: u32,
+    /// Print the reply of Druid's sampler
+    #[arg(long, env = "MILLRACE_JSON", value_parser = FalseyValueParser::new())]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct Rejects {
+    pub id: String,
+    /// Print each record's value on a line, for a console producer
+    #[arg(long, env = "MILLRACE_RAW", conflicts_with = "output", value_parser = FalseyValueParser::new())]
+    pub raw: bool,
+    /// Write each record's value and key to files in this folder, byte for byte
+    #[arg(long, env = "MILLRACE_OUTPUT", value_name = "DIR")]
+    pub output: Option<PathBuf>,
+    /// Also write out records that are stored in part, whose rows would then be stored twice
+    #[arg(long, env = "MILLRACE_INCLUDE_STORED", value_parser = FalseyValueParser::new())]
+    pub include_stored: bool,
+    /// The most rejects to take
+    #[arg(long, env = "MILLRACE_LIMIT", value_name = "N")]
+    pub limit: Option<u64>,
+    /// Begin after the reject with this id
+    #[arg(long, env = "MILLRACE_AFTER", value_name = "ID")]
+    pub after: Option<String>,
+    #[command(flatten)]
+    pub server: Server,
+}
+
+fn property(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.trim().to_owned(), value.to_owned())).ok_or("use NAME=VALUE")
 }
 
 fn http_url(text: &str) -> Result<String, &'static str> {

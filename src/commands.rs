@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use millrace_common::http::MAX_BODY_BYTES;
 use millrace_common::offsets::Offsets;
 use reqwest::Method;
@@ -30,7 +30,8 @@ fn entries(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
-pub async fn submit(server: &Server, file: &Path) -> Result<()> {
+/// A file, or with `-` standard input.
+pub fn read_spec(file: &Path) -> Result<Vec<u8>> {
     let cannot = || format!("cannot read {}", file.display());
     let input: Box<dyn Read> = if file == "-" {
         Box::new(std::io::stdin())
@@ -39,8 +40,12 @@ pub async fn submit(server: &Server, file: &Path) -> Result<()> {
     };
     let mut spec = Vec::new();
     input.take(MAX_BODY_BYTES as u64 + 1).read_to_end(&mut spec).with_context(cannot)?;
+    ensure!(spec.len() <= MAX_BODY_BYTES, "{} is too large; the limit is {} MiB", file.display(), MAX_BODY_BYTES >> 20);
+    Ok(spec)
+}
 
-    let client = Client::new(&server.url)?;
+pub async fn submit(server: &Server, file: &Path) -> Result<()> {
+    let (client, spec) = (Client::new(&server.url)?, read_spec(file)?);
     let reply: Value = client.send(client.druid(Method::POST, &[]).body(spec)).await?;
     entries(&reply["warnings"]).for_each(|warning| eprintln!("warning: {}", text(warning)));
     show(server, &reply, || format!("submitted {}", text(&reply["id"])));

@@ -5,6 +5,8 @@ mod cli;
 mod client;
 mod commands;
 mod demo;
+mod rejects;
+mod sample;
 mod serve;
 mod verify;
 
@@ -13,12 +15,14 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use cli::{Cli, Command};
+use millrace_common::access::Access;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 fn main() -> ExitCode {
-    let Cli { command, log_level } = Cli::parse();
+    let Cli { command, log_level, allow_env, allow_dir } = Cli::parse();
+    Access { variables: allow_env, folders: allow_dir }.grant();
     let is_server = matches!(command, Command::Standalone(_) | Command::Supervisor(_) | Command::Worker(_));
     start_logging(log_level.unwrap_or(if is_server { LevelFilter::INFO } else { LevelFilter::WARN }));
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
@@ -48,6 +52,8 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Trace { id, topic, partition, offset, server } => {
             commands::trace(&server, &id, &topic, partition, offset).await
         }
+        Command::Sample(options) => sample::run(options).await,
+        Command::Rejects(options) => rejects::run(options).await,
         Command::Verify(options) => verify::run(options).await,
     }
 }

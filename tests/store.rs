@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use millrace_common::kinds::ColumnType;
 use millrace_common::offsets::{Offsets, Partition};
 use millrace_common::protocol::{Anchor, Content, Counts, DataFile, Fence, PublishRequest, Reason, Recipe, Sequence};
 use millrace_common::spec::Submission;
-use millrace_common::table::{ColumnType, Dimension};
+use millrace_common::table::Dimension;
 use millrace_supervisor::state::*;
 use millrace_supervisor::store::{Lease, SequenceState, Store, StoreError};
 use serde_json::json;
@@ -108,7 +109,8 @@ impl Fixture {
         let Lease::Ours { epoch } = store.acquire("http://one", |_, _| false).await.unwrap() else { panic!() };
         let Submission { spec, document, .. } =
             Submission::parse(&spec(&Kafka { servers: "a:1".into() }, "t", json!({}))).unwrap();
-        let columns = store.bind_columns(epoch, "events", &spec.schema.dimensions).await.unwrap();
+        let declared = millrace_rows::Blueprint::read(&spec.schema).unwrap().declared;
+        let (_, columns) = store.bind_columns(epoch, "events", |table| table.bind(&declared)).await.unwrap();
         let definition = Definition { document: document.into(), recipe: Recipe { spec, columns }.into() };
         let state = PipelineState::new("it's $1; -- é".into(), "uid".into(), definition.clone());
         let mut fixture = Fixture { store, epoch, state };
@@ -220,10 +222,10 @@ async fn of_racing_writes_exactly_one_wins(url: &str) {
 
 async fn columns_are_bound_once_per_data_source(url: &str) {
     let Fixture { store, epoch, .. } = Fixture::new(url, &[0]).await;
-    let wanted = [("n", ColumnType::Double), ("text", ColumnType::String)]
+    let wanted = [("n", ColumnType::DOUBLE), ("text", ColumnType::STRING)]
         .map(|(name, kind)| Dimension { name: name.into(), kind });
     let bind = async |table| {
-        let columns = store.bind_columns(epoch, table, &wanted).await.unwrap();
+        let (_, columns) = store.bind_columns(epoch, table, |table| table.bind(&wanted)).await.unwrap();
         json!(columns.iter().map(|column| (column.field_id, &column.name)).collect::<Vec<_>>())
     };
     for bound in futures::future::join_all(["events"; 3].map(&bind)).await {

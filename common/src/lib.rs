@@ -1,11 +1,14 @@
 //! What the supervisor and the workers share: the vocabulary of the protocol, the parsed spec,
 //! and the edges that both touch (Kafka, the object store, HTTP errors).
 
+pub mod access;
 pub mod decimal;
 pub mod http;
 pub mod kafka;
+pub mod kinds;
 pub mod names;
 pub mod offsets;
+pub mod positions;
 pub mod protocol;
 pub mod reader;
 pub mod rejects;

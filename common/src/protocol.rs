@@ -10,11 +10,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::kafka::{Identity, Properties};
-use crate::names::quote;
+use crate::kafka::Identity;
 use crate::offsets::{Offsets, Partition, PerPartition};
-use crate::spec::{Spec, Topics};
-use crate::table::Column;
+use crate::spec::{Connection, Spec, Topics};
+use crate::table::{Column, Found};
 use crate::time::{Interval, Moment};
 
 pub type TaskId = String;
@@ -22,6 +21,10 @@ pub type WorkerId = String;
 
 /// The most sequences that a group may have sealed and not yet published.
 pub const MAX_SEALED: usize = 2;
+/// Bounds the files of one commit, and with them its SQL transaction.
+pub const MOST_PIECES: u64 = 1000;
+/// Bounds the Parquet footers that wide tables make.
+pub const MOST_COLUMN_CHUNKS: u64 = 40_000;
 pub const HEARTBEAT_PERIOD: Duration = Duration::from_millis(500);
 
 /// The routes between processes. Those for rounds are Druid's, under [`routes::CHAT`].
@@ -29,6 +32,7 @@ pub mod routes {
     pub const HEARTBEAT: &str = "/internal/v1/heartbeat";
     pub const CHECKPOINT: &str = "/internal/v1/checkpoint";
     pub const PUBLISH: &str = "/internal/v1/publish";
+    pub const COLUMNS: &str = "/internal/v1/columns";
     pub const TASKS: &str = "/internal/v1/tasks";
     pub const CHAT: &str = "/druid/worker/v1/chat";
 }
@@ -59,7 +63,7 @@ pub struct Sequence {
     pub end: Option<Offsets>,
 }
 
-/// One version of a spec, with its dimensions bound to the table's columns.
+/// One version of a spec, with its declared dimensions and metrics bound to the table's columns.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Recipe {
     pub spec: Spec,
@@ -67,13 +71,28 @@ pub struct Recipe {
 }
 
 impl Recipe {
-    /// A warning for each dimension whose name was taken in the table.
-    pub fn renamed_columns(&self) -> impl Iterator<Item = String> {
-        self.columns.iter().filter(|column| column.name != column.dimension.name).map(|column| {
-            let (wanted, given) = (quote(&column.dimension.name), quote(&column.name));
-            format!("dimension {wanted} is stored in the column {given}, since the table has another of that name")
-        })
+    /// The most time chunks, counted once for each persist, that a sequence may have.
+    pub fn most_pieces(&self) -> u64 {
+        (MOST_COLUMN_CHUNKS / (self.columns.len() as u64 + 4)).clamp(16, MOST_PIECES)
     }
+}
+
+/// Asks for the columns of fields whose type the spec leaves open.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ColumnsRequest {
+    pub data_source: String,
+    pub found: Vec<Found>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ColumnsReply {
+    /// For each that was found. `None` stands for the overflow column.
+    pub bound: Vec<Option<Column>>,
+    /// If nothing was found: the fields that have a column.
+    pub known: Vec<String>,
+    /// Whether the table takes no more columns.
+    pub full: bool,
 }
 
 /// A group's state, as its tasks need it.
@@ -114,7 +133,7 @@ impl Plan {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Source {
     pub topics: Topics,
-    pub properties: Properties,
+    pub connection: Connection,
     /// The cluster and topics that the offsets belong to.
     pub identity: Identity,
     /// Rises with each reset, after which nothing that was fetched before can be trusted.
@@ -149,6 +168,8 @@ pub struct Counts {
     /// Records that gave at least one row.
     pub stored: u64,
     pub rows: u64,
+    /// Rows that rollup merged into others.
+    pub merged: u64,
     pub rejected: u64,
     /// Records that lost a cell, and so count as both stored and rejected.
     pub coerced: u64,
@@ -168,6 +189,7 @@ impl AddAssign for Counts {
         self.records += other.records;
         self.stored += other.stored;
         self.rows += other.rows;
+        self.merged += other.merged;
         self.rejected += other.rejected;
         self.coerced += other.coerced;
         self.dropped += other.dropped;
@@ -207,6 +229,8 @@ pub enum Content {
     Rejects,
     /// The positions of dropped records, which tell them from holes in the log.
     Drops,
+    /// The positions of records that were rolled up, since their rows have none.
+    Positions,
 }
 
 /// An uploaded Parquet file.
@@ -284,6 +308,9 @@ pub enum Service {
     Disk,
     Storage,
     Supervisor,
+    Registry,
+    /// Somebody has to change the spec, or the worker's flags.
+    Operator,
 }
 
 /// An offset that a task needs and Kafka does not have.

@@ -3,8 +3,6 @@
 use std::ops::Range;
 
 use arrow_array::RecordBatch;
-use arrow_array::cast::AsArray;
-use arrow_array::types::{Int32Type, Int64Type};
 use bytes::{Buf, Bytes};
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
@@ -15,9 +13,7 @@ use parquet::file::metadata::ParquetMetaDataReader;
 use parquet::file::reader::{ChunkReader, Length};
 
 use crate::http::causes;
-use crate::protocol::{Content, DataFile};
 use crate::storage::Storage;
-use crate::table::{OFFSET, PARTITION, TOPIC};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{uri} cannot be read: {cause}")]
@@ -109,20 +105,4 @@ impl ChunkReader for Fetched {
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
         Ok(self.from(start, length)?.slice(..length))
     }
-}
-
-/// The columns that say where the rows of a file came from: topic, partition and offset.
-pub fn position_columns(file: &DataFile) -> [&'static str; 3] {
-    match file.content {
-        Content::Rows(_) => [TOPIC, PARTITION, OFFSET],
-        _ => ["topic", "partition", "offset"],
-    }
-}
-
-/// The topic, partition and offset of each row in a batch that starts with [`position_columns`].
-pub fn positions(batch: &RecordBatch) -> Option<impl Iterator<Item = (&str, i32, i64)>> {
-    let [topics, partitions, offsets, ..] = batch.columns() else { return None };
-    let (topics, partitions) = (topics.as_string_opt::<i32>()?, partitions.as_primitive_opt::<Int32Type>()?);
-    let offsets = offsets.as_primitive_opt::<Int64Type>()?;
-    Some((0..batch.num_rows()).map(|row| (topics.value(row), partitions.value(row), offsets.value(row))))
 }

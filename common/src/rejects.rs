@@ -4,14 +4,15 @@
 use std::sync::Arc;
 
 use arrow_array::builder::{
-    BinaryBuilder, Int32Builder, Int64Builder, ListBuilder, StringBuilder, StructBuilder, TimestampMicrosecondBuilder,
+    BinaryBuilder, BooleanBuilder, Int32Builder, Int64Builder, ListBuilder, StringBuilder, StructBuilder,
+    TimestampMicrosecondBuilder,
 };
 use arrow_array::cast::AsArray;
-use arrow_array::types::{Int32Type, Int64Type};
+use arrow_array::types::{Int32Type, Int64Type, TimestampMicrosecondType};
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{ArrowError, DataType, Field, Fields, Schema, SchemaRef};
 
-use crate::kafka::Record;
+use crate::kafka::{Header, Record};
 use crate::offsets::Partition;
 use crate::table::{field, utc_micros};
 
@@ -33,6 +34,7 @@ pub fn schema() -> SchemaRef {
         field(6, "value", DataType::Binary, true),
         field(7, "headers", DataType::List(header_element()), false),
         field(11, "error", DataType::Utf8, false),
+        field(12, "stored", DataType::Boolean, false),
     ]))
 }
 
@@ -45,6 +47,7 @@ pub struct RejectsBuilder {
     values: BinaryBuilder,
     headers: ListBuilder<StructBuilder>,
     errors: StringBuilder,
+    stored: BooleanBuilder,
 }
 
 impl Default for RejectsBuilder {
@@ -58,13 +61,14 @@ impl Default for RejectsBuilder {
             values: BinaryBuilder::new(),
             headers: ListBuilder::new(StructBuilder::from_fields(header_fields(), 0)).with_field(header_element()),
             errors: StringBuilder::new(),
+            stored: BooleanBuilder::new(),
         }
     }
 }
 
 impl RejectsBuilder {
-    /// Appends a record, and returns about how many bytes it takes.
-    pub fn append(&mut self, partition: &Partition, record: &impl Record, error: &str) -> usize {
+    /// Appends a record, and returns about how many bytes it takes. `stored` tells that it gave rows all the same.
+    pub fn append(&mut self, partition: &Partition, record: &impl Record, error: &str, stored: bool) -> usize {
         self.topics.append_value(&partition.topic);
         self.partitions.append_value(partition.number);
         self.offsets.append_value(record.offset());
@@ -72,6 +76,7 @@ impl RejectsBuilder {
         self.keys.append_option(record.key());
         self.values.append_option(record.value());
         self.errors.append_value(error);
+        self.stored.append_value(stored);
         let entries = self.headers.values();
         for (name, value) in record.headers() {
             for (index, bytes) in [Some(name), value].into_iter().enumerate() {
@@ -93,6 +98,7 @@ impl RejectsBuilder {
             Arc::new(self.values.finish()),
             Arc::new(self.headers.finish()),
             Arc::new(self.errors.finish()),
+            Arc::new(self.stored.finish()),
         ];
         RecordBatch::try_new(schema(), columns)
     }
@@ -106,7 +112,10 @@ pub struct Reject<'a> {
     pub offset: i64,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
+    pub timestamp_millis: Option<i64>,
+    pub headers: Vec<Header<'a>>,
     pub error: &'a str,
+    pub stored: bool,
 }
 
 /// The rows of a batch that was read from a rejects file; `None` if it has another schema.
@@ -116,12 +125,22 @@ pub fn read(batch: &RecordBatch) -> Option<impl Iterator<Item = Reject<'_>>> {
     let (keys, values) = (column("key")?.as_binary_opt::<i32>()?, column("value")?.as_binary_opt::<i32>()?);
     let partitions = column("partition")?.as_primitive_opt::<Int32Type>()?;
     let offsets = column("offset")?.as_primitive_opt::<Int64Type>()?;
+    let (times, stored) =
+        (column("timestamp")?.as_primitive_opt::<TimestampMicrosecondType>()?, column("stored")?.as_boolean_opt()?);
+    let headers = column("headers")?.as_list_opt::<i32>()?;
+    let [names, texts] = headers.values().as_struct_opt()?.columns() else { return None };
+    let (names, texts) = (names.as_binary_opt::<i32>()?, texts.as_binary_opt::<i32>()?);
+    let header =
+        move |at: i32| (names.value(at as usize), texts.is_valid(at as usize).then(|| texts.value(at as usize)));
     Some((0..batch.num_rows()).map(move |row| Reject {
         topic: topics.value(row),
         partition: partitions.value(row),
         offset: offsets.value(row),
         key: keys.is_valid(row).then(|| keys.value(row)),
         value: values.is_valid(row).then(|| values.value(row)),
+        timestamp_millis: times.is_valid(row).then(|| times.value(row) / 1000),
+        headers: (headers.offsets()[row]..headers.offsets()[row + 1]).map(header).collect(),
         error: errors.value(row),
+        stored: stored.value(row),
     }))
 }

@@ -116,6 +116,7 @@ impl Owner {
             Content::Rows(chunk) => format!("data/{}", compact_iso(chunk.start)),
             Content::Rejects => "rejects".to_owned(),
             Content::Drops => "drops".to_owned(),
+            Content::Positions => "positions".to_owned(),
         };
         let Owner { pipeline_uid, group, sequence } = self;
         format!("{}/{folder}/{pipeline_uid}-{group}-{sequence}-{attempt:016x}-{index}.parquet", slug(data_source))

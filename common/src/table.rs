@@ -3,54 +3,42 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
+use arrow_schema::{DataType, Field, TimeUnit};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use serde::{Deserialize, Serialize};
+
+use crate::kinds::{ColumnType, Kind, Scalar};
+use crate::names::quote;
 
 pub const TIME: &str = "__time";
 pub const TOPIC: &str = "__topic";
 pub const PARTITION: &str = "__partition";
 pub const OFFSET: &str = "__offset";
-pub const OWN_COLUMNS: [&str; 4] = [TIME, TOPIC, PARTITION, OFFSET];
+/// A JSON object of the discovered fields that have no column.
+pub const OVERFLOW: &str = "__overflow";
+pub const OWN_COLUMNS: [&str; 5] = [TIME, TOPIC, PARTITION, OFFSET, OVERFLOW];
 
+/// A table of this many columns gains no more by discovery.
+pub const MAX_DISCOVERED_COLUMNS: usize = 2500;
+pub const MAX_NAME_BYTES: usize = 255;
 /// Lower ids are kept for millrace's own columns.
 const FIRST_USER_FIELD_ID: i32 = 11;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum ColumnType {
-    String,
-    Long,
-    Float,
-    Double,
-}
-
-impl ColumnType {
-    pub const NAMED: [(&str, ColumnType); 4] =
-        [("string", Self::String), ("long", Self::Long), ("float", Self::Float), ("double", Self::Double)];
-
-    pub fn name(self) -> &'static str {
-        Self::NAMED[self as usize].0
-    }
-
-    fn arrow(self) -> DataType {
-        match self {
-            Self::String => DataType::Utf8,
-            Self::Long => DataType::Int64,
-            Self::Float => DataType::Float32,
-            Self::Double => DataType::Float64,
-        }
-    }
-}
-
-/// An input field that a spec wants stored.
+/// A named value that a spec wants stored.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Dimension {
     pub name: String,
     pub kind: ColumnType,
 }
 
-/// The place of a dimension in the table.
+/// A field whose type the spec leaves open, and one kind of value that it has had.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Found {
+    pub name: Arc<str>,
+    pub kind: Kind,
+}
+
+/// The place of a dimension in the table. The elements of a list have the next field id.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Column {
@@ -59,41 +47,115 @@ pub struct Column {
     pub dimension: Dimension,
 }
 
-/// The column of each wanted dimension. Those that `table` lacks are appended to it.
-///
-/// The first binding keeps the name. A later one with another type, or a name that differs only by case
-/// (which several query engines cannot tell apart), gets a sibling such as `price__double`.
-pub fn bind(table: &mut Vec<Column>, wanted: &[Dimension]) -> Vec<Column> {
-    let names = table.iter().map(|column| column.name.as_str()).chain(OWN_COLUMNS);
-    let mut taken: HashSet<String> = names.map(str::to_lowercase).collect();
-    let mut bound: HashMap<Dimension, usize> = table.iter().map(|column| column.dimension.clone()).zip(0..).collect();
-    let mut column_of = |dimension: &Dimension| {
-        let index = *bound.entry(dimension.clone()).or_insert_with(|| {
-            let sibling = format!("{}__{}", dimension.name, dimension.kind.name());
-            let (mut name, mut attempt) = (dimension.name.clone(), 1);
-            while !taken.insert(name.to_lowercase()) {
-                name = if attempt == 1 { sibling.clone() } else { format!("{sibling}_{attempt}") };
-                attempt += 1;
-            }
-            let field_id = table.last().map_or(FIRST_USER_FIELD_ID, |last| last.field_id + 1);
-            table.push(Column { field_id, name, dimension: dimension.clone() });
-            table.len() - 1
-        });
-        table[index].clone()
-    };
-    wanted.iter().map(&mut column_of).collect()
+impl Column {
+    pub fn field(&self) -> Field {
+        field(self.field_id, &self.name, self.dimension.kind.arrow(self.field_id + 1), true)
+    }
+
+    /// A warning, if its name was taken.
+    pub fn renamed(&self) -> Option<String> {
+        let (wanted, given) = (quote(&self.dimension.name), quote(&self.name));
+        let kind = self.dimension.kind.name();
+        (self.name != self.dimension.name).then(|| {
+            format!(
+                "{kind} values of {wanted} are stored in the column {given}, since the table has another of that name"
+            )
+        })
+    }
 }
 
-/// The schema of a segment: `__time`, the columns, then the record's position in Kafka.
-pub fn segment_schema(columns: &[Column]) -> SchemaRef {
-    let mut fields = vec![field(1, TIME, utc_micros(), false)];
-    fields
-        .extend(columns.iter().map(|column| field(column.field_id, &column.name, column.dimension.kind.arrow(), true)));
-    // Optional, because a rolled-up row in the same table has no single position.
-    fields.push(field(2, TOPIC, DataType::Utf8, true));
-    fields.push(field(3, PARTITION, DataType::Int32, true));
-    fields.push(field(4, OFFSET, DataType::Int64, true));
-    Arc::new(Schema::new(fields))
+pub fn is_column_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control)
+}
+
+/// All columns of a data source, in the order in which they were bound.
+#[derive(Clone, Debug, Default)]
+pub struct Table {
+    columns: Vec<Column>,
+    /// In lower case, since several query engines cannot tell names apart by case.
+    taken: HashSet<String>,
+    by_input: HashMap<String, Vec<usize>>,
+}
+
+impl Table {
+    pub fn new(columns: impl IntoIterator<Item = Column>) -> Table {
+        let mut table = Table::default();
+        columns.into_iter().for_each(|column| table.push(column));
+        table
+    }
+
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.columns.len() >= MAX_DISCOVERED_COLUMNS
+    }
+
+    /// The column of each declared dimension, which has exactly its type.
+    pub fn bind(&mut self, wanted: &[Dimension]) -> Vec<Column> {
+        let mut column = |Dimension { name, kind }: &Dimension| {
+            let known = self.of(name).find(|column| column.dimension.kind == *kind).cloned();
+            known.unwrap_or_else(|| self.add(name, *kind))
+        };
+        wanted.iter().map(&mut column).collect()
+    }
+
+    /// The column for each kind of value, or `None` where the table is full.
+    ///
+    /// A new name gets the narrowest type that holds all its kinds. What does not fit the first column of its name
+    /// goes to a sibling of its own type.
+    pub fn discover(&mut self, found: &[Found]) -> Vec<Option<Column>> {
+        let mut kinds = HashMap::<&str, Vec<Kind>>::new();
+        found.iter().for_each(|one| kinds.entry(&one.name).or_default().push(one.kind));
+        let mut column = |Found { name, kind }: &Found| {
+            let wanted = match self.of(name).next().map(|first| first.dimension.kind) {
+                Some(first) if first.holds(*kind) => first,
+                Some(_) => ColumnType::narrowest(&[*kind]),
+                None => ColumnType::narrowest(&kinds[&**name]),
+            };
+            let known = self.of(name).find(|column| column.dimension.kind == wanted).cloned();
+            known.or_else(|| (!self.is_full() && is_column_name(name)).then(|| self.add(name, wanted)))
+        };
+        found.iter().map(&mut column).collect()
+    }
+
+    fn of(&self, input: &str) -> impl Iterator<Item = &Column> {
+        self.by_input.get(input).into_iter().flatten().map(|index| &self.columns[*index])
+    }
+
+    /// The first binding keeps the name, and a later one gets a sibling such as `price__double`.
+    fn add(&mut self, input: &str, kind: ColumnType) -> Column {
+        let sibling = format!("{input}__{}", kind.name());
+        let mut names = [input.to_owned(), sibling.clone()].into_iter().chain((2..).map(|n| format!("{sibling}_{n}")));
+        let is_free = |name: String| !self.taken.contains(&name) && !OWN_COLUMNS.contains(&name.as_str());
+        let name = names.find(|name| is_free(name.to_lowercase())).expect("there is no end of names");
+        let after = |last: &Column| last.field_id + 1 + i32::from(matches!(last.dimension.kind, ColumnType::List(_)));
+        let field_id = self.columns.last().map_or(FIRST_USER_FIELD_ID, after);
+        let column = Column { field_id, name, dimension: Dimension { name: input.to_owned(), kind } };
+        self.push(column.clone());
+        column
+    }
+
+    fn push(&mut self, column: Column) {
+        self.taken.insert(column.name.to_lowercase());
+        self.by_input.entry(column.dimension.name.clone()).or_default().push(self.columns.len());
+        self.columns.push(column);
+    }
+}
+
+pub fn time_field() -> Field {
+    field(1, TIME, utc_micros(), false)
+}
+
+/// Optional, because a rolled-up row in the same table has no single position.
+pub fn position_fields() -> [Field; 3] {
+    [(2, TOPIC, DataType::Utf8), (3, PARTITION, DataType::Int32), (4, OFFSET, DataType::Int64)]
+        .map(|(id, name, kind)| field(id, name, kind, true))
+}
+
+pub fn overflow_field() -> Field {
+    field(5, OVERFLOW, Scalar::String.arrow(), true)
 }
 
 pub fn utc_micros() -> DataType {
@@ -107,16 +169,24 @@ pub(crate) fn field(id: i32, name: &str, kind: DataType, nullable: bool) -> Fiel
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::kinds::Item;
 
-    fn bound(table: &mut Vec<Column>, wanted: &[(&str, ColumnType)]) -> Vec<(i32, String)> {
-        let wanted: Vec<_> = wanted.iter().map(|&(name, kind)| Dimension { name: name.into(), kind }).collect();
-        bind(table, &wanted).into_iter().map(|column| (column.field_id, column.name)).collect()
+    fn bound(table: &mut Table, wanted: &[(&str, Scalar)]) -> Vec<(i32, String)> {
+        let wanted = wanted.iter().map(|&(name, kind)| Dimension { name: name.into(), kind: ColumnType::One(kind) });
+        table.bind(&wanted.collect::<Vec<_>>()).into_iter().map(|column| (column.field_id, column.name)).collect()
+    }
+
+    /// The name and type of the column for each of a field's kinds.
+    fn discovered(table: &mut Table, name: &str, kinds: &[Kind]) -> Vec<String> {
+        let found: Vec<_> = kinds.iter().map(|&kind| Found { name: name.into(), kind }).collect();
+        let describe = |column: Column| format!("{} {}", column.name, column.dimension.kind.name());
+        table.discover(&found).into_iter().map(|column| column.map(describe).unwrap_or_default()).collect()
     }
 
     #[test]
     fn a_binding_never_changes_and_conflicts_get_siblings() {
-        use ColumnType::*;
-        let table = &mut Vec::new();
+        use Scalar::*;
+        let table = &mut Table::default();
         assert_eq!(bound(table, &[("price", Long), ("a.b", String)]), [(11, "price".into()), (12, "a.b".into())]);
         assert_eq!(
             bound(table, &[("a.b", String), ("price", Double), ("PRICE", Double), ("__offset", Long)]),
@@ -124,5 +194,29 @@ mod tests {
                 .map(|(id, name)| (id, name.to_owned()))
         );
         assert_eq!(bound(table, &[("price", Long)]), [(11, "price".into())]);
+    }
+
+    #[test]
+    fn a_discovered_value_goes_where_it_fits() {
+        let [long, wide, double, text] = [Item::Long, Item::WideLong, Item::Double, Item::String].map(Kind::One);
+        let table = &mut Table::default();
+        assert_eq!(discovered(table, "a", &[long, double]), ["a double", "a double"]);
+        assert_eq!(discovered(table, "a", &[long, wide, text]), ["a double", "a__long long", "a__string string"]);
+        assert_eq!(discovered(table, "b", &[wide, double]), ["b string", "b string"]);
+        assert_eq!(discovered(table, "b", &[long, Kind::Json]), ["b string", "b__json json"]);
+        assert_eq!(discovered(table, "c", &[Kind::EmptyList, Kind::List(Item::Long)]), ["c long_list"; 2]);
+        assert_eq!(discovered(table, "d", &[long]), ["d long"]);
+        assert_eq!(
+            table.columns().iter().map(|column| column.field_id).collect::<Vec<_>>(),
+            [11, 12, 13, 14, 15, 16, 18]
+        );
+    }
+
+    #[test]
+    fn a_full_table_keeps_its_columns_and_gains_none() {
+        let (table, long) = (&mut Table::default(), [Kind::One(Item::Long)]);
+        assert_eq!(discovered(table, "", &long), [""]);
+        (0..MAX_DISCOVERED_COLUMNS).for_each(|n| _ = discovered(table, &format!("c{n}"), &long));
+        assert_eq!([discovered(table, "c7", &long), discovered(table, "new", &long)], [["c7 long"], [""]]);
     }
 }

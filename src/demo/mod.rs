@@ -133,7 +133,7 @@ async fn show_sequences(client: &Client, shown: &mut u64) -> Result<()> {
 }
 
 async fn check(client: &Client, storage: &str, produced: &Totals) -> Result<()> {
-    let findings = verify::audit(client, ID, false).await?;
+    let findings = verify::audit(client, ID, false, None).await?;
     ensure!(findings.faults.is_empty(), "the ledger and the files disagree: {}", findings.faults.join("; "));
 
     let storage = Storage::open(storage).map_err(|error| anyhow!(error))?;

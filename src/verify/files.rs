@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use futures::TryStreamExt;
 use millrace_common::http::causes;
 use millrace_common::offsets::Partition;
+use millrace_common::positions;
 use millrace_common::protocol::{Content, DataFile};
-use millrace_common::reader::{FileReader, position_columns, positions};
+use millrace_common::reader::FileReader;
 use millrace_common::storage::{Checksum, Storage};
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
@@ -28,12 +29,13 @@ pub struct Checked {
 pub async fn check(client: &Client, id: &str, storage: &Storage, sequence: &Sequence) -> Result<Checked> {
     let files: Vec<DataFile> = client.get(id, &["sequences", &sequence.id.to_string(), "files"]).await?;
     let mut checked = Checked { files: files.len(), offsets: OffsetSets::new(), faults: Vec::new() };
-    let (mut stored, mut rows) = (OffsetSets::new(), [0; 3]);
+    let (mut stored, mut rows) = (OffsetSets::new(), [0; 4]);
     for file in &files {
         let (total, set) = match file.content {
             Content::Rows(_) => (&mut rows[0], &mut stored),
             Content::Rejects => (&mut rows[1], &mut checked.offsets),
             Content::Drops => (&mut rows[2], &mut checked.offsets),
+            Content::Positions => (&mut rows[3], &mut stored),
         };
         *total += file.rows;
         if let Err(fault) = read(storage, file, set).await {
@@ -49,7 +51,12 @@ pub async fn check(client: &Client, id: &str, storage: &Storage, sequence: &Sequ
     Ok(checked)
 }
 
-fn compare(sequence: &Sequence, offsets: &OffsetSets, stored: u64, [rows, rejected, dropped]: [u64; 3]) -> Vec<String> {
+fn compare(
+    sequence: &Sequence,
+    offsets: &OffsetSets,
+    stored: u64,
+    [rows, rejected, dropped, _]: [u64; 4],
+) -> Vec<String> {
     let (name, counts) = (sequence.name(), sequence.counts);
     let mut faults =
         Vec::from_iter((!counts.add_up()).then(|| format!("the counts of {name} do not add up: {counts:?}")));
@@ -98,14 +105,11 @@ async fn read(storage: &Storage, file: &DataFile, offsets: &mut OffsetSets) -> R
     let rows: u64 = reader.row_groups().iter().sum();
     ensure!(rows == file.rows, "it has {rows} rows, not {}", file.rows);
     for row_group in 0..reader.row_groups().len() {
-        for batch in reader.read(row_group, &position_columns(file)).await? {
-            let rows: Vec<_> = positions(&batch).context("it has no positions")?.collect();
-            for run in rows.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1) && b.2.wrapping_sub(a.2) == 1) {
-                let (topic, partition, first) = run[0];
-                offsets
-                    .entry(Partition::new(topic, partition))
-                    .or_default()
-                    .insert(first..first.saturating_add(run.len() as i64));
+        for batch in reader.read(row_group, positions::columns(file.content)).await? {
+            let rows: Vec<_> = positions::read(&batch).collect();
+            for run in rows.chunk_by(|a, b| (a.0, a.1, a.2.end) == (b.0, b.1, b.2.start)) {
+                let ((topic, partition, first), (.., last)) = (&run[0], &run[run.len() - 1]);
+                offsets.entry(Partition::new(*topic, *partition)).or_default().insert(first.start..last.end);
             }
         }
     }

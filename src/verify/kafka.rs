@@ -19,7 +19,8 @@ pub fn compare(
     accounted: &PerPartition<Ranges>,
     findings: &mut Findings,
 ) -> Result<()> {
-    let mut settings = source.properties.clone();
+    let secret = "the spec holds secrets, which the supervisor does not give out; name a copy of it with --spec";
+    let mut settings = source.connection.as_ref().context(secret)?.properties()?;
     settings.insert("fetch.queue.backoff.ms".into(), "10".into());
     let client = Client::new(&settings)?;
     let (starts, mut ends) =

@@ -1,9 +1,10 @@
 //! A pipeline's ledger as of one revision, and whether it tiles.
 
 use anyhow::Result;
-use millrace_common::kafka::{Identity, Properties};
+use millrace_common::kafka::Identity;
 use millrace_common::offsets::{Offsets, Partition, PerPartition};
 use millrace_common::protocol::Counts;
+use millrace_common::spec::Connection;
 use millrace_supervisor::state::MoveKind;
 use millrace_supervisor::store::SequenceState;
 use serde::Deserialize;
@@ -18,7 +19,8 @@ pub struct Source {
     sealed: Vec<(u32, u64)>,
     committed: Offsets,
     pub identity: Identity,
-    pub properties: Properties,
+    /// `None` if it has secrets, which no reply holds.
+    pub connection: Option<Connection>,
     pub storage: String,
 }
 

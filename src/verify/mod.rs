@@ -12,15 +12,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow, bail};
 use futures::{StreamExt, stream};
 use ledger::Ledger;
+use millrace_common::http::parse_body;
 use millrace_common::offsets::PerPartition;
 use millrace_common::protocol::Counts;
+use millrace_common::spec::{Connection, Submission};
 use millrace_common::storage::Storage;
 use ranges::Ranges;
 use serde::Serialize;
 
 use crate::cli;
 use crate::client::Client;
-use crate::commands::say;
+use crate::commands::{read_spec, say};
 
 const SEQUENCES_AT_ONCE: usize = 4;
 const MOST_FAULTS_SHOWN: usize = 50;
@@ -43,7 +45,9 @@ pub struct Findings {
 }
 
 pub async fn run(options: cli::Verify) -> Result<()> {
-    let findings = audit(&Client::new(&options.server.url)?, &options.id, options.against_kafka).await?;
+    let connection = |file| anyhow::Ok(Submission::parse(&parse_body(&read_spec(file)?)?)?.spec.io.connection);
+    let connection = options.spec.as_deref().map(connection).transpose()?;
+    let findings = audit(&Client::new(&options.server.url)?, &options.id, options.against_kafka, connection).await?;
     if options.server.json {
         say(serde_json::to_string_pretty(&findings)?);
     } else {
@@ -73,8 +77,10 @@ fn print(findings: &Findings) {
     }
 }
 
-pub async fn audit(client: &Client, id: &str, against_kafka: bool) -> Result<Findings> {
-    let ledger = Ledger::fetch(client, id).await?;
+/// `connection` takes the place of the pipeline's own.
+pub async fn audit(client: &Client, id: &str, against_kafka: bool, connection: Option<Connection>) -> Result<Findings> {
+    let mut ledger = Ledger::fetch(client, id).await?;
+    ledger.source.connection = connection.or(ledger.source.connection);
     let mut findings = Findings { sequences: ledger.published.len(), ..Findings::default() };
     let logs = ledger.check_tiling(&mut findings);
 

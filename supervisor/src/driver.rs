@@ -20,6 +20,7 @@ use crate::brain::{Answer, Brain, Call, Command, Effect, Event, PipelineEvent, T
 use crate::state::{Change, PipelineState, Write};
 use crate::store::Store;
 use crate::surveyor::Surveyor;
+use crate::tables::Tables;
 
 const TICK: Duration = Duration::from_millis(100);
 const CALL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -28,6 +29,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Active {
     pub epoch: u64,
     pub store: Store,
+    pub tables: Tables,
     pub storage: Storage,
     pub http: reqwest::Client,
     inbox: mpsc::Sender<Message>,
@@ -53,7 +55,7 @@ pub struct Driver {
     surveyors: HashMap<String, Surveyor>,
 }
 
-fn stepped_down<E>(_: E) -> Refusal {
+pub(crate) fn stepped_down<E>(_: E) -> Refusal {
     Refusal::Unavailable("this supervisor has just stepped down; retry".into())
 }
 
@@ -61,8 +63,14 @@ impl Active {
     pub fn new(config: &Config, epoch: u64, stored: Vec<PipelineState>) -> (Arc<Active>, Driver) {
         let (sender, inbox) = mpsc::channel(1024);
         let Config { store, storage, http, .. } = config;
-        let active =
-            Active { epoch, store: store.clone(), storage: storage.clone(), http: http.clone(), inbox: sender };
+        let active = Active {
+            epoch,
+            store: store.clone(),
+            tables: Tables::new(store.clone(), epoch),
+            storage: storage.clone(),
+            http: http.clone(),
+            inbox: sender,
+        };
         let (brain, effects) = Brain::new(epoch, storage.url().to_owned(), stored, now());
         let mut driver = Driver {
             active: Arc::new(active),

@@ -9,6 +9,7 @@ pub mod state;
 pub mod store;
 mod surveyor;
 mod sweeper;
+mod tables;
 mod tenure;
 
 use std::time::Duration;

@@ -12,7 +12,7 @@ use millrace_common::time::now;
 use tokio::sync::oneshot;
 
 use crate::brain::{Event, PipelineEvent};
-use crate::driver::Message;
+use crate::driver::{Message, stepped_down};
 
 const SURVEY_EVERY: Duration = Duration::from_secs(2);
 
@@ -34,9 +34,10 @@ impl Surveyor {
     ) -> Self {
         let (sender, questions) = mpsc::channel();
         std::thread::spawn(move || {
-            let (mut client, mut asked) = (Client::new(&io.properties), Vec::new());
+            let connect = || Client::new(&io.connection.properties()?);
+            let (mut client, mut asked) = (connect(), Vec::new());
             loop {
-                client = client.or_else(|_| Client::new(&io.properties));
+                client = client.or_else(|_| connect());
                 let connected = || client.as_ref().map_err(Clone::clone);
                 asked.extend(questions.try_iter());
                 let started = now();
@@ -85,8 +86,7 @@ impl Surveyor {
     ) -> Result<T, Refusal> {
         let (reply, answer) = oneshot::channel();
         let _ = self.0.send(question(reply));
-        let answer =
-            answer.await.map_err(|_| Refusal::Unavailable("this supervisor has just stepped down; retry".into()))?;
+        let answer = answer.await.map_err(stepped_down)?;
         answer.map_err(|error| Refusal::Unavailable(format!("Kafka cannot be read: {error}")))
     }
 }

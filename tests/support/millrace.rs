@@ -105,6 +105,8 @@ pub struct Millrace {
     pub metadata: String,
     pub storage: String,
     pub environment: Vec<(&'static str, String)>,
+    /// A command that runs the binary, which is given to it as further arguments.
+    pub wrapper: Vec<String>,
     /// The index of the supervisor to call.
     pub asking: usize,
     buckets: PathBuf,
@@ -116,8 +118,18 @@ impl Millrace {
         let folder = TempDir::new().unwrap();
         let path = folder.path().display();
         let (metadata, storage) = (format!("sqlite://{path}/metadata.db"), format!("file://{path}/lake"));
-        let (supervisors, workers, environment) = Default::default();
-        Millrace { supervisors, workers, metadata, storage, environment, asking: 0, buckets: PathBuf::new(), folder }
+        let (supervisors, workers, environment, wrapper) = Default::default();
+        Millrace {
+            supervisors,
+            workers,
+            metadata,
+            storage,
+            environment,
+            wrapper,
+            asking: 0,
+            buckets: PathBuf::new(),
+            folder,
+        }
     }
 
     pub fn store_in(&mut self, s3: &S3) {
@@ -132,8 +144,10 @@ impl Millrace {
 
     /// The binary, with no setting or credential of whoever runs the tests.
     pub fn binary(&self) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut words = self.wrapper.iter().map(String::as_str).chain([BINARY]);
+        let mut command = Command::new(words.next().unwrap());
         command
+            .args(words)
             .env_clear()
             .env("AWS_EC2_METADATA_DISABLED", "true")
             .envs(self.environment.clone())

@@ -9,7 +9,7 @@ mod table;
 pub use kafka::{Kafka, event, events};
 pub use millrace::{Millrace, Node, SUPERVISORS, call, spec};
 pub use process::{BINARY, Process, free_port, until, until_some};
-pub use services::{Postgres, S3};
+pub use services::{Own, Postgres, S3, SERVICE, registry};
 pub use table::assert_exactly_once;
 
 pub fn unique(prefix: &str) -> String {

@@ -83,9 +83,13 @@ impl Process {
         String::from_utf8_lossy(&std::fs::read(&self.log).unwrap()).into_owned()
     }
 
-    /// A file of Linux's `/proc` about this process.
+    /// Linux's folder about this process.
+    pub fn proc_folder(&self) -> PathBuf {
+        format!("/proc/{}", self.child.id()).into()
+    }
+
     pub fn proc(&self, file: &str) -> String {
-        std::fs::read_to_string(format!("/proc/{}/{file}", self.child.id())).unwrap()
+        std::fs::read_to_string(self.proc_folder().join(file)).unwrap()
     }
 
     pub fn peak_mib(&self) -> u64 {

@@ -50,6 +50,12 @@ impl Own {
     }
 }
 
+/// A schema registry, and the URL at which it speaks Confluent's API.
+pub fn registry() -> (String, Own) {
+    let port = free_port();
+    (format!("http://127.0.0.1:{port}/apis/ccompat/v6"), Own::start("registry", &[port]))
+}
+
 pub struct Postgres {
     port: u16,
     pub own: Option<Own>,

@@ -7,8 +7,7 @@ use std::process::{Command, Stdio};
 use rdkafka::Message;
 use serde_json::{Value, json};
 
-use super::services::SERVICE;
-use super::{Kafka, Millrace};
+use super::{Kafka, Millrace, SERVICE};
 
 impl Millrace {
     pub fn segments(&self) -> Vec<Value> {

@@ -10,7 +10,10 @@ mod manual;
 mod offsets;
 mod outages;
 mod proof;
+mod registry;
 mod restart;
+mod schema;
+mod secure;
 
 use serde_json::{Value, json};
 

@@ -166,24 +166,50 @@ fn a_recreated_topic_is_not_mistaken_for_the_old_one() {
 #[ignore = "needs services: run tests/run"]
 fn a_truncated_log_halts_even_when_it_has_grown_again() {
     let (kafka, mut broker) = Kafka::own();
-    let (millrace, topic) = suspended_at_100(&kafka, false);
-    let log = broker.folder.path().join(format!("kafka/data/{topic}-0/{:020}.log", 0));
-    let length_at_100 = log.metadata().unwrap().len();
-    kafka.send(&topic, 1, events(100..200));
-    millrace.order("resume");
-    millrace.flush();
-    millrace.suspend();
+    for automatic in [false, true] {
+        let (millrace, topic) = suspended_at_100(&kafka, automatic);
+        let log = broker.folder.path().join(format!("kafka/data/{topic}-0/{:020}.log", 0));
+        let length_at_100 = log.metadata().unwrap().len();
+        kafka.send(&topic, 1, events(100..200));
+        millrace.order("resume");
+        millrace.flush();
+        millrace.suspend();
 
-    broker.process.kill();
-    std::fs::File::options().write(true).open(&log).unwrap().set_len(length_at_100).unwrap();
-    broker.start_again();
-    kafka.send(&topic, 1, events(1000..1300));
-    assert_eq!(kafka.ends(&topic)[&0], 400);
-    millrace.order("resume");
-    millrace.await_error("truncated at 100");
-    assert_eq!((millrace.committed(), reset_offsets(&millrace, to(100))), (200, 200));
-    assert_eq!(resets(&millrace), json!([["rewind", 200, 100]]));
-    assert_eq!(millrace.sql("SELECT count(*), count(DISTINCT n) FROM t"), json!([[500, 500]]));
+        broker.process.kill();
+        std::fs::File::options().write(true).open(&log).unwrap().set_len(length_at_100).unwrap();
+        broker.start_again();
+        kafka.send(&topic, 1, events(1000..1300));
+        assert_eq!(kafka.ends(&topic)[&0], 400);
+        millrace.order("resume");
+        if !automatic {
+            millrace.await_error("truncated at 100");
+            assert_eq!((millrace.committed(), reset_offsets(&millrace, to(100))), (200, 200));
+        }
+        assert_eq!(resets(&millrace), json!([["rewind", 200, 100]]));
+        assert_eq!(millrace.sql("SELECT count(*), count(DISTINCT n) FROM t"), json!([[500, 500]]));
+    }
+}
+
+#[test]
+#[ignore = "needs services: run tests/run"]
+fn a_topic_that_is_deleted_under_a_sealed_sequence_halts_until_it_is_given_up() {
+    let (kafka, mut millrace, prefix) = (Kafka::shared(), Millrace::new().with(1, 1), unique("sales"));
+    let [kept, doomed] = ["kept", "doomed"].map(|name| kafka.topic_with(&format!("{prefix}_{name}"), 1, &[]));
+    let blocker = millrace.file(&millrace.storage).join("events");
+    std::fs::write(&blocker, "not a folder").unwrap();
+    [&kept, &doomed].iter().for_each(|topic| kafka.send(topic, 1, events(0..100)));
+    let io = json!({"topic": null, "topicPattern": format!("{prefix}_.*")});
+    millrace.submit(spec(&kafka, "", json!({"ioConfig": io, "tuningConfig": {"maxTotalRows": 200}})));
+    millrace.await_error("object store");
+
+    millrace.workers[0].kill();
+    std::fs::remove_dir_all(millrace.workers[0].data_dir.join("tasks")).unwrap();
+    std::fs::remove_file(blocker).unwrap();
+    kafka.delete(&doomed);
+    millrace.workers[0].restart();
+    millrace.await_error(&format!("{doomed}/0 has unpublished records that can no longer be read"));
+    assert_eq!(reset_offsets(&millrace, json!({"partitions": {"partitionOffsetMap": {format!("{kept}:0"): 0}}})), 200);
+    assert_eq!(assert_exactly_once(&millrace, &kafka, &[&kept]), 100);
 }
 
 #[test]

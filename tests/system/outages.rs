@@ -3,6 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
+use sqlx::Connection;
 
 use super::replicated;
 use crate::support::*;
@@ -59,6 +60,59 @@ fn a_disk_that_takes_no_writes_is_named_and_waited_out() {
     millrace.await_error("waiting for the worker's disk");
     fs::remove_file(&tasks).unwrap();
     assert_eq!(assert_exactly_once(&millrace, &kafka, &[&topic]), 1000);
+    until("health", || millrace.is_healthy());
+}
+
+#[test]
+#[ignore = "needs services: run tests/run"]
+fn a_full_disk_is_named_and_waited_out() {
+    if !std::process::Command::new("unshare").args(["-rm", "true"]).status().is_ok_and(|status| status.success()) {
+        return eprintln!("skipped: a small disk needs user namespaces, which this system does not allow");
+    }
+    let (kafka, mut millrace) = (Kafka::shared(), Millrace::new().with(1, 0));
+    let script = r#"mkdir "$MILLRACE_DATA_DIR" && mount -t tmpfs -o size=2m none "$MILLRACE_DATA_DIR" && exec "$@""#;
+    millrace.wrapper = ["unshare", "-rm", "sh", "-c", script, "sh"].map(str::to_owned).into();
+    millrace.add_worker(&[]);
+    millrace.wrapper.clear();
+    let (topic, worker) = (kafka.topic(1), &millrace.workers[0]);
+    millrace.submit(spec(&kafka, &topic, json!({"tuningConfig": {"maxTotalRows": 300}})));
+    kafka.send(&topic, 1, events(0..400));
+    until("a commit", || millrace.committed() > 0);
+
+    let ballast = worker.proc_folder().join("root").join(worker.data_dir.strip_prefix("/").unwrap()).join("ballast");
+    assert_eq!(fs::write(&ballast, vec![0; 3 << 20]).unwrap_err().kind(), std::io::ErrorKind::StorageFull);
+    // The published sequence's files may go only now, so more is needed than they took.
+    kafka.send(
+        &topic,
+        1,
+        (400..1000).map(|n| {
+            String::from_utf8(event(n))
+                .unwrap()
+                .replace("event", &std::iter::repeat_with(fastrand::alphanumeric).take(500).collect::<String>())
+                .into()
+        }),
+    );
+    millrace.await_error("No space left on device");
+    fs::remove_file(ballast).unwrap();
+    assert_eq!(assert_exactly_once(&millrace, &kafka, &[&topic]), 1000);
+    until("health", || millrace.is_healthy());
+}
+
+#[test]
+#[ignore = "needs services: run tests/run"]
+fn a_database_that_keeps_the_lease_but_refuses_commits_is_named() {
+    let (kafka, mut millrace) = (Kafka::shared(), Millrace::new());
+    millrace.metadata = Postgres::shared().database();
+    let (millrace, topic) = (millrace.with(1, 2), kafka.topic(2));
+    let mut database = block_on(sqlx::PgConnection::connect(&millrace.metadata)).unwrap();
+    let mut run = |text: &'static str| block_on(sqlx::raw_sql(text).execute(&mut database)).unwrap();
+    run("ALTER TABLE files ADD CONSTRAINT never CHECK (false)");
+    kafka.send(&topic, 2, events(0..2000));
+    millrace.submit(spec(&kafka, &topic, replicated()));
+    millrace.await_error("violates check constraint");
+    assert_eq!((millrace.committed(), millrace.segments()), (0, vec![]));
+    run("ALTER TABLE files DROP CONSTRAINT never");
+    assert_eq!(assert_exactly_once(&millrace, &kafka, &[&topic]), 2000);
     until("health", || millrace.is_healthy());
 }
 

@@ -1,32 +1,78 @@
 //! The record path: runs of records go through the task's window into the buffer of their sequence.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use millrace_common::kafka::Record;
 use millrace_common::offsets::Partition;
-use millrace_common::protocol::Anchor;
+use millrace_common::protocol::{Anchor, ColumnsReply, Recipe, Service};
 use millrace_common::time::Moment;
+use millrace_rows::{Buffer, Decoder, Tally, Waiting};
+use tokio::runtime::Handle;
 use tracing::warn;
 
-use crate::rows::{Buffer, Decoder};
 use crate::source::Intake;
 use crate::stats::Stats;
-use crate::task::{Tally, Task, Window};
+use crate::task::{Task, Window};
 
-/// The rows that a task has read and not yet persisted.
-#[derive(Default)]
+const COMPILE_AGAIN_AFTER: Duration = Duration::from_secs(5);
+const ASK_AGAIN_AFTER: Duration = Duration::from_secs(10);
+
+/// The rows that a task has read and not yet persisted, and the decoders that make them.
 pub struct Buffers {
+    runtime: Handle,
     by_sequence: BTreeMap<u64, Box<Buffer>>,
-    by_spec_version: BTreeMap<u64, Decoder>,
+    /// A spec may need a variable or a file that this worker lacks. That is tried again after a while.
+    by_spec_version: BTreeMap<u64, Result<Decoder, (String, Moment)>>,
+    /// When the decoders last asked which fields have columns.
+    asked_for_names: Option<Moment>,
 }
 
 impl Buffers {
+    pub fn new(runtime: Handle) -> Buffers {
+        Buffers { runtime, by_sequence: BTreeMap::new(), by_spec_version: BTreeMap::new(), asked_for_names: None }
+    }
+
     pub fn take(&mut self, sequence: u64) -> Option<Box<Buffer>> {
         self.by_sequence.remove(&sequence)
     }
 
     pub fn forget_old_specs(&mut self, task: &Task) {
         self.by_spec_version.retain(|version, _| task.plan().recipes.contains_key(version));
+    }
+
+    /// Whether it is time to call [`Buffers::admit`], which is then taken as under way.
+    pub fn wants_names(&mut self, now: Moment) -> bool {
+        let mut decoders = self.by_spec_version.values().flatten();
+        let is_due = match self.asked_for_names {
+            None => decoders.any(Decoder::discovers),
+            Some(asked) => now >= asked + ASK_AGAIN_AFTER && decoders.any(Decoder::is_crowded),
+        };
+        self.asked_for_names = if is_due { Some(now) } else { self.asked_for_names };
+        is_due
+    }
+
+    pub fn admit(&mut self, table: &ColumnsReply) {
+        self.by_spec_version.values_mut().flatten().for_each(|decoder| decoder.admit(&table.known, table.full));
+    }
+
+    fn of(
+        &mut self,
+        sequence: u64,
+        version: u64,
+        recipe: &Arc<Recipe>,
+        now: Moment,
+    ) -> Result<(&mut Decoder, &mut Buffer), String> {
+        self.by_spec_version.retain(|_, decoder| !matches!(decoder, Err((_, until)) if *until <= now));
+        let decoder = self.by_spec_version.entry(version).or_insert_with(|| {
+            self.asked_for_names = None;
+            let unusable = |error| (format!("its worker cannot use the spec: {error}"), now + COMPILE_AGAIN_AFTER);
+            Decoder::new(recipe.clone(), self.runtime.clone()).map_err(unusable)
+        });
+        let decoder = decoder.as_mut().map_err(|(cause, _)| cause.clone())?;
+        let buffer = self.by_sequence.entry(sequence).or_insert_with(|| Box::new(decoder.buffer()));
+        Ok((decoder, buffer))
     }
 }
 
@@ -37,6 +83,8 @@ pub struct TableIntake<'a> {
     pub now: Moment,
     /// The records taken so far.
     pub read: u64,
+    /// Why a record that the task wants could not be taken.
+    pub trouble: Option<(Service, String)>,
 }
 
 impl Intake for TableIntake<'_> {
@@ -44,13 +92,16 @@ impl Intake for TableIntake<'_> {
         let mut rest = records;
         while let Some(next) = rest.first() {
             let count = match self.task.window(partition, next.offset(), self.now) {
-                Window::Wait => break,
+                Window::Wait => 0,
                 Window::Skip { until } => rest.partition_point(|record| record.offset() < until),
                 Window::Take { sequence, until, room } => {
                     let wanted = &rest[..rest.partition_point(|record| record.offset() < until)];
                     self.take(sequence, partition, wanted, |tally| room.is_used_up_by(tally))
                 }
             };
+            if count == 0 {
+                break;
+            }
             rest = &rest[count..];
         }
         records.len() - rest.len()
@@ -67,7 +118,7 @@ impl Intake for TableIntake<'_> {
 }
 
 impl TableIntake<'_> {
-    /// Takes at least one record, and returns how many.
+    /// Returns how many records it has taken, which is at least one unless it has to wait.
     fn take(
         &mut self,
         number: u64,
@@ -78,29 +129,35 @@ impl TableIntake<'_> {
         let plan = self.task.plan();
         let sequence = plan.sequences.iter().find(|sequence| sequence.number == number).expect("the window names it");
         let recipe = &plan.recipes[&sequence.spec_version];
-        let decoder =
-            self.buffers.by_spec_version.entry(sequence.spec_version).or_insert_with(|| Decoder::new(recipe.clone()));
-        let buffer = self.buffers.by_sequence.entry(number).or_insert_with(|| Box::new(Buffer::new(recipe.clone())));
+        let (decoder, buffer) = match self.buffers.of(number, sequence.spec_version, recipe, self.now) {
+            Ok(both) => both,
+            Err(cause) => {
+                self.trouble = Some((Service::Operator, cause));
+                return 0;
+            }
+        };
 
-        let mut tally = Tally::default();
+        let (mut tally, tuning) = (Tally::default(), &recipe.spec.tuning);
         for record in records {
-            if let Some(fault) = decoder.decode(partition, record, buffer, &mut tally) {
-                let tuning = &recipe.spec.tuning;
-                self.stats.save_fault(
-                    &fault,
-                    record.value().unwrap_or_default(),
-                    tuning.max_saved_parse_exceptions,
-                    self.now,
-                );
-                if tuning.log_parse_exceptions {
-                    warn!(pipeline = plan.pipeline, %partition, offset = record.offset(), "{}", fault.cause);
+            match decoder.decode(partition, record, buffer, &mut tally) {
+                Ok(None) => {}
+                Ok(Some(fault)) => {
+                    let input = record.value().unwrap_or_default();
+                    self.stats.save_fault(&fault, input, tuning.max_saved_parse_exceptions, self.now);
+                    if tuning.log_parse_exceptions {
+                        warn!(pipeline = plan.pipeline, %partition, offset = record.offset(), "{}", fault.cause);
+                    }
+                }
+                Err(Waiting(cause)) => {
+                    self.trouble = cause.map(|cause| (Service::Registry, cause));
+                    break;
                 }
             }
             if is_full(&tally) {
                 break;
             }
         }
-        let last = &records[tally.counts.records as usize - 1];
+        let Some(last) = records[..tally.counts.records as usize].last() else { return 0 };
         tally.anchor = last.leader_epoch().map(|leader_epoch| Anchor { offset: last.offset() + 1, leader_epoch });
         self.task.took(number, partition, last.offset() + 1, &tally, self.now);
         self.read += tally.counts.records;

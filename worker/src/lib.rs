@@ -8,7 +8,6 @@ mod home;
 mod intake;
 mod outside;
 mod roster;
-mod rows;
 mod runner;
 mod source;
 mod stats;

@@ -5,8 +5,9 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use millrace_common::kafka::Client;
-use millrace_common::protocol::{DataFile, Service};
+use millrace_common::protocol::{ColumnsReply, ColumnsRequest, DataFile, Recipe, Refusal, Service, routes};
 use millrace_common::storage::Storage;
+use millrace_common::table::Found;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use tokio::sync::{Mutex, Semaphore};
@@ -72,7 +73,17 @@ impl Outside {
         let storage =
             self.storage(&upload.plan.storage).await.map_err(|cause| Setback::Waiting(Service::Storage, cause))?;
         let _turn = self.uploads.acquire().await;
-        Uploader { runs, storage, upload, cancel }.run().await
+        let recipe = upload.plan.recipes[&upload.sequence.spec_version].clone();
+        let unbound = |refusal| {
+            Setback::Waiting(Service::Supervisor, format!("waiting for the supervisor to bind columns: {refusal}"))
+        };
+        let bind = async move |found| self.columns(&recipe, found).await.map(|reply| reply.bound).map_err(unbound);
+        Uploader { runs, storage, upload, cancel }.run(bind).await
+    }
+
+    pub async fn columns(&self, recipe: &Recipe, found: Vec<Found>) -> Result<ColumnsReply, Refusal> {
+        let data_source = recipe.spec.schema.data_source.clone();
+        self.uplink.call(routes::COLUMNS, &ColumnsRequest { data_source, found }).await
     }
 }
 

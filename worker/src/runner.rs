@@ -6,7 +6,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use millrace_common::kafka::KafkaError;
-use millrace_common::protocol::{Plan, Report, TaskId, TaskStatus, routes};
+use millrace_common::protocol::{Plan, Report, Service, TaskId, TaskStatus, routes};
 use millrace_common::time::{Moment, now};
 use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
@@ -77,8 +77,9 @@ pub struct Runner {
     runs: Runs,
     scribe: Scribe,
     buffers: Buffers,
+    /// Why the last batch could not be taken in.
+    intake_trouble: Option<(Service, String)>,
     source: Option<Source>,
-
     fetch_bytes: u64,
     reconnect_at: Moment,
     must_reposition: bool,
@@ -112,11 +113,12 @@ pub fn start(
         let mut runner = Runner {
             task,
             stats: Stats::default(),
+            buffers: Buffers::new(outside.runtime.clone()),
+            intake_trouble: None,
             outside,
             mailbox,
             runs,
             scribe,
-            buffers: Buffers::default(),
             source: None,
             fetch_bytes: source::FIRST_FETCH_BYTES,
             reconnect_at: Moment::ZERO,
@@ -182,19 +184,40 @@ impl Runner {
             source.follow(&self.task.resume_points(), now)?;
         }
         let mut busy = false;
+        self.intake_trouble = None;
         // A lost offset stops the task, and only reading can show that it is there again.
         if self.task.wants_records() || self.task.has_lost_offsets() {
-            let mut intake =
-                TableIntake { task: &mut self.task, buffers: &mut self.buffers, stats: &mut self.stats, now, read: 0 };
+            let mut intake = TableIntake {
+                task: &mut self.task,
+                buffers: &mut self.buffers,
+                stats: &mut self.stats,
+                now,
+                read: 0,
+                trouble: None,
+            };
             busy = source.pump(&mut intake, now)?;
             self.outside.records_read.fetch_add(intake.read, Ordering::Relaxed);
             self.kafka_error.take_if(|_| intake.read > 0);
+            self.intake_trouble = intake.trouble;
             self.fetch_bytes = source.better_fetch_bytes().unwrap_or(self.fetch_bytes);
         }
         if let Some((lost, failure)) = source.take_troubles() {
             self.step(Event::Source { lost, failure });
         }
+        if self.buffers.wants_names(now) {
+            self.ask_for_names();
+        }
         Ok(busy)
+    }
+
+    /// Without an answer, a field whose name comes after thousands of others goes to the overflow for a while.
+    fn ask_for_names(&self) {
+        let (outside, mailbox, plan) = (self.outside.clone(), self.mailbox.clone(), self.task.plan().clone());
+        self.outside.runtime.spawn(async move {
+            let table = outside.columns(plan.recipes.values().next_back()?, Vec::new()).await.ok()?;
+            mailbox.post(move |runner| runner.buffers.admit(&table));
+            Some(())
+        });
     }
 
     /// Makes a new source if there is none or the old one no longer fits. Returns whether it has.
@@ -218,7 +241,8 @@ impl Runner {
     fn report(&mut self, before: &Report) -> Report {
         let latest_error = self.source.as_ref().and_then(|source| source.client().take_error());
         self.kafka_error = latest_error.or(self.kafka_error.take());
-        let report = Report { kafka_error: self.kafka_error.clone(), ..self.task.report() };
+        let mut report = Report { kafka_error: self.kafka_error.clone(), ..self.task.report() };
+        report.troubles.extend(self.intake_trouble.clone());
         self.stats.sample(report.totals, now());
         for (_, trouble) in report.troubles.iter().filter(|(service, _)| !before.troubles.contains_key(service)) {
             warn!(task = report.task, "{trouble}");

@@ -2,12 +2,14 @@
 
 #[allow(unsafe_code)]
 mod native;
+mod peek;
 mod survey;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use native::{Batch, Client, Fetched, Message};
+pub use peek::peek;
 use serde::{Deserialize, Serialize};
 pub use survey::{Bounds, MAX_PARTITIONS, Survey};
 

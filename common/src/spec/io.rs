@@ -6,9 +6,8 @@ use std::time::Duration;
 use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
-use super::object::{Object, Result, shown_key};
-use super::properties;
-use crate::kafka::Properties;
+use super::Connection;
+use super::object::{Object, Result};
 use crate::names::quote;
 use crate::offsets::DruidKeys;
 
@@ -25,6 +24,7 @@ const IGNORED: &[&str] = &[
     "multiTopic",
     "period",
     "pollTimeout",
+    "serverPriorityToReplicas",
     "startDelay",
     "stopTaskCount",
     "stream",
@@ -77,7 +77,7 @@ pub fn whole_name_regex(pattern: &str) -> std::result::Result<Regex, String> {
 #[serde(rename_all = "camelCase")]
 pub struct Io {
     pub topics: Topics,
-    pub properties: Properties,
+    pub connection: Connection,
     pub task_count: u32,
     pub replicas: usize,
     pub task_duration: Duration,
@@ -93,8 +93,7 @@ pub struct Io {
 impl Io {
     pub(super) fn read(io: &Object<'_>) -> Result<Io> {
         let topics = topics(io)?;
-        let properties = properties::translate(&io.object_or_empty("consumerProperties")?)?;
-        input_format(io)?;
+        let connection = Connection::read(&io.object_or_empty("consumerProperties")?)?;
         for key in ["boundedStreamConfig", "headerBasedFilterConfig", "partitionIds", "deadLetterTopic"] {
             io.refuse(key, "remove it")?;
         }
@@ -105,7 +104,7 @@ impl Io {
         }
         let read = Io {
             topics,
-            properties,
+            connection,
             task_count: io.integer("taskCount", 1..=MAX_TASK_COUNT)?.unwrap_or(1) as u32,
             replicas: io.integer("replicas", 1..=MAX_REPLICAS)?.unwrap_or(1) as usize,
             task_duration: io.pace("taskDuration")?.unwrap_or(Duration::from_secs(3600)),
@@ -143,29 +142,4 @@ fn topics(io: &Object<'_>) -> Result<Topics> {
             Err(cause) => Err(io.error("topicPattern", format!("is not a regular expression ({cause}); correct it"))),
         },
     }
-}
-
-fn input_format(io: &Object<'_>) -> Result<()> {
-    let missing = || io.error("inputFormat", r#"is missing; set it to {"type": "json"}"#);
-    let format = io.object("inputFormat")?.ok_or_else(missing)?;
-    format.choice("type", &[("json", ())])?.ok_or_else(|| format.error("type", "is missing; set it to \"json\""))?;
-
-    let flatten = format.object_or_empty("flattenSpec")?;
-    flatten.refuse("fields", "name top-level fields as dimensions instead")?;
-    if flatten.boolean("useFieldDiscovery")? == Some(false) {
-        return Err(flatten.error("useFieldDiscovery", "false is not supported; remove the flattenSpec"));
-    }
-    flatten.finish(&[]);
-
-    let features = format.object_or_empty("featureSpec")?;
-    for feature in features.keys() {
-        if features.boolean(feature)? == Some(true) {
-            return Err(features.error(&shown_key(feature), "is not supported; records must be standard JSON"));
-        }
-    }
-    for key in ["assumeNewlineDelimited", "useJsonNodeReader"] {
-        format.refuse(key, "remove it, and a record with a bad part is kept whole as a reject")?;
-    }
-    format.finish(&["keepNullColumns"]);
-    Ok(())
 }

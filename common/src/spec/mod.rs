@@ -3,21 +3,26 @@
 //! A key is used, ignored because it only matters to a JVM or to Druid's segments, refused because it would
 //! change the data and is not supported, or unknown, which gives a warning.
 
+mod connection;
 mod io;
+mod login;
 mod object;
-mod properties;
-mod schema;
+pub mod secrets;
+mod settings;
 #[cfg(test)]
 mod tests;
 mod tuning;
 
+pub use connection::Connection;
 pub use io::{Io, Topics, whole_name_regex};
-use object::Object;
-pub use object::SpecError;
-pub use schema::{DataSchema, MAX_DIMENSIONS, TimestampSpec};
+pub use object::{Object, Result, SpecError, Warnings, nearest, shown_key};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
+pub use settings::{pem, read_settings};
 pub use tuning::Tuning;
+
+use crate::names::quote;
+use crate::table::MAX_NAME_BYTES;
 
 const MAX_DEPTH: usize = 100;
 const PARTS: [&str; 3] = ["dataSchema", "ioConfig", "tuningConfig"];
@@ -28,6 +33,22 @@ pub struct Spec {
     pub schema: DataSchema,
     pub io: Io,
     pub tuning: Tuning,
+}
+
+/// The table, and the parts of the spec that say how records become its rows. `millrace-rows` reads those.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DataSchema {
+    pub data_source: String,
+    pub document: Value,
+    pub input_format: Value,
+}
+
+/// The name alone, since the rest may hold a registry's password.
+impl std::fmt::Debug for DataSchema {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.data_source.fmt(f)
+    }
 }
 
 /// A valid spec as an operator sent it.
@@ -41,21 +62,27 @@ pub struct Submission {
 }
 
 impl Submission {
-    pub fn parse(json: &Value) -> Result<Submission, SpecError> {
+    pub fn parse(json: &Value) -> Result<Submission> {
         let warnings = Default::default();
-        let top = Object::root(json, &warnings)?;
+        let top = Object::root("", json, &warnings)?;
         match top.string("type")? {
             Some(kind) if kind.eq_ignore_ascii_case("kafka") => {}
             Some(kind) => return Err(top.unsupported_value("type", kind, "use \"kafka\"")),
             None => return Err(top.error("type", "is missing; set it to \"kafka\"")),
         }
         // Druid's GET returns both layouts at once, and the nested one wins.
-        let nested = top.object("spec")?;
+        let nested = top.object("spec")?.map(Object::unnamed);
         let parts = nested.as_ref().unwrap_or(&top);
-        let schema = DataSchema::read(&parts.required_object("dataSchema")?)?;
-        let io = Io::read(&parts.required_object("ioConfig")?)?;
+        let (schema, io) = (parts.required_object("dataSchema")?, parts.required_object("ioConfig")?);
+        let data_source = name(&schema, "dataSource")?;
+        let schema = DataSchema {
+            data_source: data_source.ok_or_else(|| schema.error("dataSource", "is missing; name the table"))?,
+            document: parts.get("dataSchema").cloned().unwrap_or_default(),
+            input_format: io.get("inputFormat").cloned().unwrap_or_default(),
+        };
+        let io = Io::read(&io)?;
         let tuning = Tuning::read(&parts.object_or_empty("tuningConfig")?)?;
-        let id = schema::name(&top, "id")?.unwrap_or_else(|| schema.data_source.clone());
+        let id = name(&top, "id")?.unwrap_or_else(|| schema.data_source.clone());
         let suspended = top.boolean("suspended")?.unwrap_or(false);
 
         let kept: Map<_, _> = PARTS.iter().filter_map(|&key| Some((key.to_owned(), parts.get(key)?.clone()))).collect();
@@ -74,17 +101,33 @@ impl Submission {
     }
 }
 
+/// The name of a data source or a pipeline, by Druid's rules.
+fn name(object: &Object<'_>, key: &'static str) -> Result<Option<String>> {
+    let Some(name) = object.string(key)? else { return Ok(None) };
+    let forbidden = |c: char| c == '/' || c.is_control() || (c.is_whitespace() && c != ' ');
+    if name.is_empty() || name.len() > MAX_NAME_BYTES || name.starts_with('.') || name.contains(forbidden) {
+        let rule = "with no leading dot, no slash and no white space but spaces";
+        let problem = format!("{} is not a valid name; use 1 to {MAX_NAME_BYTES} bytes {rule}", quote(name));
+        return Err(object.error(key, problem));
+    }
+    Ok(Some(name.to_owned()))
+}
+
 fn depth(value: &Value) -> usize {
     let children = value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(Map::values));
     1 + children.map(depth).max().unwrap_or(0)
 }
 
-/// A stored document as Druid's GET returns it: in both layouts.
+/// A stored document as Druid's GET returns it: in both layouts. Its secrets are masked.
 pub fn in_both_layouts(document: &Value, suspended: bool) -> Value {
-    let mut shown = document.clone();
-    for part in PARTS {
-        shown[part] = document["spec"][part].clone();
-    }
+    let mut shown = both_layouts(secrets::masked(document));
     shown["suspended"] = suspended.into();
     shown
+}
+
+fn both_layouts(mut document: Value) -> Value {
+    for part in PARTS {
+        document[part] = document["spec"][part].clone();
+    }
+    document
 }

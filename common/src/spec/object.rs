@@ -23,19 +23,28 @@ pub struct SpecError {
 
 pub type Result<T> = std::result::Result<T, SpecError>;
 
+pub type Warnings = RefCell<Vec<String>>;
+
 /// Every getter takes `null` as an absent key.
 pub struct Object<'a> {
     path: String,
     entries: &'a Map<String, Value>,
     asked: RefCell<Vec<&'a str>>,
-    warnings: &'a RefCell<Vec<String>>,
+    warnings: &'a Warnings,
 }
 
 impl<'a> Object<'a> {
-    pub fn root(json: &'a Value, warnings: &'a RefCell<Vec<String>>) -> Result<Self> {
-        let problem = r#"must be a JSON object such as {"type": "kafka", "spec": {…}}"#.into();
-        let entries = json.as_object().ok_or(SpecError { field: "the spec".into(), problem })?;
-        Ok(Object { path: String::new(), entries, asked: RefCell::default(), warnings })
+    pub fn root(path: &str, json: &'a Value, warnings: &'a Warnings) -> Result<Self> {
+        let field = if path.is_empty() { "the spec" } else { path }.to_owned();
+        let entries = json
+            .as_object()
+            .ok_or(SpecError { field, problem: "must be a JSON object; docs/spec.md shows one".into() })?;
+        Ok(Object { path: path.to_owned(), entries, asked: RefCell::default(), warnings })
+    }
+
+    /// Leaves this object's own name out of messages.
+    pub(super) fn unnamed(self) -> Self {
+        Object { path: String::new(), ..self }
     }
 
     fn path_of(&self, key: &str) -> String {
@@ -73,6 +82,31 @@ impl<'a> Object<'a> {
 
     pub fn string(&self, key: &'a str) -> Result<Option<&'a str>> {
         self.typed(key, "a string", Value::as_str)
+    }
+
+    pub fn required_string(&self, key: &'a str) -> Result<&'a str> {
+        self.string(key)?.ok_or_else(|| self.missing(key))
+    }
+
+    pub fn missing(&self, key: &str) -> SpecError {
+        self.error(key, "is missing; docs/spec.md shows what it holds")
+    }
+
+    pub fn strings(&self, key: &'a str) -> Result<Vec<&'a str>> {
+        let all = |value: &'a Value| value.as_array()?.iter().map(Value::as_str).collect();
+        Ok(self.typed(key, "a list of strings", all)?.unwrap_or_default())
+    }
+
+    pub fn objects(&self, key: &'a str) -> Result<Vec<Object<'a>>> {
+        let object = |(index, entry): (usize, &'a Value)| {
+            Object::root(&self.path_of(&format!("{key}[{index}]")), entry, self.warnings)
+        };
+        self.list(key)?.iter().enumerate().map(object).collect()
+    }
+
+    /// False unless it is given.
+    pub fn flag(&self, key: &'a str) -> Result<bool> {
+        Ok(self.boolean(key)?.unwrap_or(false))
     }
 
     pub fn boolean(&self, key: &'a str) -> Result<Option<bool>> {
@@ -113,12 +147,12 @@ impl<'a> Object<'a> {
     }
 
     /// One of some names, in either case.
-    pub fn choice<T: Copy>(&self, key: &'a str, named: &[(&str, T)]) -> Result<Option<T>> {
+    pub fn choice<T: Clone>(&self, key: &'a str, named: &[(&str, T)]) -> Result<Option<T>> {
         let Some(given) = self.string(key)? else { return Ok(None) };
         let found = named.iter().find(|(name, _)| name.eq_ignore_ascii_case(given.trim()));
         let names = || named.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
         found
-            .map(|(_, value)| Some(*value))
+            .map(|(_, value)| Some(value.clone()))
             .ok_or_else(|| self.unsupported_value(key, given, &format!("use {}", names())))
     }
 
@@ -140,7 +174,7 @@ impl<'a> Object<'a> {
     }
 
     pub fn required_object(&self, key: &'a str) -> Result<Object<'a>> {
-        self.object(key)?.ok_or_else(|| self.error(key, "is missing; docs/spec.md shows what it holds"))
+        self.object(key)?.ok_or_else(|| self.missing(key))
     }
 
     /// Refuses a feature that is not supported, unless its key is absent, false or empty.

@@ -1,7 +1,6 @@
 use std::time::Duration;
 
 use super::*;
-use crate::time::Granularity;
 
 fn parts() -> Value {
     json!({
@@ -20,7 +19,7 @@ fn parts() -> Value {
 }
 
 /// The spec with the value at a path such as `ioConfig/replicas`.
-fn with(path: &str, value: Value) -> Result<Submission, SpecError> {
+fn with(path: &str, value: Value) -> Result<Submission> {
     let mut parts = parts();
     *path.split('/').fold(&mut parts, |object, key| &mut object[key]) = value;
     Submission::parse(&json!({"type": "kafka", "spec": parts}))
@@ -36,7 +35,6 @@ fn both_layouts_and_our_own_reply_give_the_same_spec() {
         assert_eq!((&other.spec, &other.document, other.warnings), (&nested.spec, &nested.document, vec![]));
     }
     assert_eq!(nested.spec.id, "orders");
-    assert_eq!(nested.spec.schema.segment_granularity, Granularity::DAY);
 }
 
 #[test]
@@ -49,29 +47,23 @@ fn druids_own_spelling_passes_without_a_warning() {
     assert_eq!(warnings, [""; 0]);
     assert_eq!((spec.tuning.max_rows_per_segment, spec.tuning.max_total_rows), (1000, 20_000_000));
     assert_eq!(spec.tuning.handoff_period, Duration::from_secs(60));
-
-    for hour in [json!("HOUR"), json!({"type": "period", "period": "PT1H"}), json!({"type": "hour"})] {
-        let spec = with("dataSchema/granularitySpec/segmentGranularity", hour).unwrap().spec;
-        assert_eq!(spec.schema.segment_granularity.typical_micros(), 3_600_000_000);
-    }
 }
 
 #[test]
 fn a_misspelt_key_warns_with_the_nearest_name() {
     let warnings = with("tuningConfig/maxTotalRow", json!(5)).unwrap().warnings;
-    assert_eq!(warnings, ["spec.tuningConfig.maxTotalRow is unknown and has no effect; did you mean maxTotalRows?"]);
+    assert_eq!(warnings, ["tuningConfig.maxTotalRow is unknown and has no effect; did you mean maxTotalRows?"]);
 }
 
 #[test]
 fn java_properties_are_translated_or_dropped() {
     let given = json!({"bootstrap.servers": ["a:1", "[::1]:2"], "fetch.max.wait.ms": 100, "max.poll.records": 5});
-    let properties = with("ioConfig/consumerProperties", given).unwrap().spec.io.properties;
+    let properties = with("ioConfig/consumerProperties", given).unwrap().spec.io.connection.properties().unwrap();
     assert_eq!(json!(properties), json!({"bootstrap.servers": "a:1,[::1]:2", "fetch.wait.max.ms": "100"}));
 }
 
 #[test]
 fn each_refusal_names_its_field() {
-    let many: Vec<String> = (0..=MAX_DIMENSIONS).map(|n| format!("d{n}")).collect();
     for (path, value, named) in [
         ("ioConfig/x", (0..120).fold(json!(1), |inner, _| json!([inner])), "nested over 100 levels"),
         ("ioConfig/topic", json!(null), "ioConfig.topic is missing"),
@@ -81,24 +73,12 @@ fn each_refusal_names_its_field() {
         ("ioConfig/taskCount", json!(1.5), "taskCount must be a whole number"),
         ("ioConfig/taskDuration", json!("an hour"), "taskDuration must be an ISO 8601 period"),
         ("ioConfig/useEarliestOffset", json!("yes"), "useEarliestOffset must be true or false"),
-        ("ioConfig/inputFormat/type", json!("orc"), "\"orc\" is not supported; use json"),
-        ("ioConfig/inputFormat/flattenSpec/fields", json!(["a"]), "flattenSpec.fields is not supported"),
         ("ioConfig/consumerProperties", json!({}), "bootstrap.servers is missing"),
         ("ioConfig/consumerProperties/bootstrap.servers", json!("localhost"), "must be host:port"),
         ("ioConfig/consumerProperties/plugin.library.paths", json!("x"), "plugin.library.paths is not a supported"),
         ("tuningConfig/maxTotalRows", json!(-5), "maxTotalRows must be a whole number, 1 or more"),
         ("tuningConfig/intermediateHandoffPeriod", json!("PT0S"), "must be PT0.1S or longer"),
         ("dataSchema/dataSource", json!("../outside"), "dataSource \"../outside\" is not a valid name"),
-        ("dataSchema/dimensionsSpec/dimensions", json!(["twice", "twice"]), "\"twice\" is listed twice"),
-        ("dataSchema/dimensionsSpec/dimensions", json!([]), "schemaless ingestion is not supported"),
-        ("dataSchema/dimensionsSpec/dimensions", json!(many), "list at most 5000"),
-        ("dataSchema/dimensionsSpec/dimensions", json!([{"name": "j", "type": "json"}]), "dimensions[0].type"),
-        ("dataSchema/timestampSpec/format", json!("dd/MM/yyyy"), "format \"dd/MM/yyyy\" is not supported"),
-        ("dataSchema/metricsSpec", json!([{"type": "thetaSketch"}]), "thetaSketch"),
-        ("dataSchema/transformSpec/filter", json!({"type": "javascript"}), "javascript"),
-        ("dataSchema/granularitySpec/rollup", json!(null), "rollup defaults to true"),
-        ("dataSchema/granularitySpec/queryGranularity", json!("year"), "coarser than segmentGranularity"),
-        ("dataSchema/granularitySpec/queryGranularity", json!({"type": "period", "period": "PT0S"}), "than zero"),
     ] {
         let error = with(path, value).unwrap_err().to_string();
         assert!(error.contains(named), "{path}: {error}");
@@ -107,7 +87,7 @@ fn each_refusal_names_its_field() {
 
 #[test]
 fn a_refused_property_is_not_quoted() {
-    for name in ["sasl.jaas.config", "security.protocol", "fetch.min.bytes"] {
+    for name in ["sasl.kerberos.keytab", "ssl.keystore.key", "security.protocol", "fetch.min.bytes"] {
         let error = with(&format!("ioConfig/consumerProperties/{name}"), json!("hunter2")).unwrap_err().to_string();
         assert!(error.contains(name) && !error.contains("hunter2"), "{error}");
     }
@@ -133,9 +113,53 @@ fn a_client_can_be_made_from_the_extremes_of_every_number() {
         "receive.buffer.bytes",
     ];
     for (name, value) in names.into_iter().flat_map(|name| [(name, 0), (name, i32::MAX)]) {
-        let mut properties =
-            with(&format!("ioConfig/consumerProperties/{name}"), json!(value)).unwrap().spec.io.properties;
+        let mut properties = with(&format!("ioConfig/consumerProperties/{name}"), json!(value))
+            .unwrap()
+            .spec
+            .io
+            .connection
+            .properties()
+            .unwrap();
         properties.remove("bootstrap.servers");
         assert_eq!(crate::kafka::Client::new(&properties).err(), None, "{name}: {value}");
+    }
+}
+
+fn translated(mut given: Value) -> std::result::Result<Value, String> {
+    given["bootstrap.servers"] = "SASL_SSL://a:1".into();
+    let connection = with("ioConfig/consumerProperties", given).unwrap().spec.io.connection;
+    connection.properties().map(|properties| json!(properties)).map_err(|error| error.0)
+}
+
+#[test]
+fn a_java_login_becomes_librdkafkas() {
+    let login = "org.apache.kafka.common.security.plain.PlainLoginModule required\n password=\"a\\\"; username=x\\\\\" username='u';";
+    let provider = json!({"type": "mapString", "config": {"sasl.jaas.config": login}});
+    let given = json!({
+        "security.protocol": "SASL_SSL", "druid.dynamic.config.provider": provider,
+        "ssl.endpoint.identification.algorithm": "", "ssl.truststore.certificates": "-----BEGIN X----- ab cd -----END X-----"
+    });
+    let wanted = json!({
+        "bootstrap.servers": "a:1", "sasl.mechanism": "PLAIN", "sasl.password": "a\"; username=x\\", "sasl.username": "u",
+        "security.protocol": "sasl_ssl", "ssl.ca.pem": "-----BEGIN X-----\nab\ncd\n-----END X-----\n",
+        "ssl.endpoint.identification.algorithm": "none"
+    });
+    assert_eq!(translated(given), Ok(wanted));
+}
+
+#[test]
+fn what_this_process_may_not_or_cannot_use_is_refused_with_the_remedy() {
+    for (given, remedy) in [
+        (json!({"security.protocol": "SASL_SSL"}), "sasl.jaas.config is missing"),
+        (
+            json!({"security.protocol": "SASL_SSL", "sasl.jaas.config": "x.Krb5LoginModule required;"}),
+            "use PlainLoginModule",
+        ),
+        (json!({"ssl.truststore.location": "/etc/trust.jks"}), "ssl.truststore.type to PEM"),
+        (json!({"ssl.truststore.location": "/etc/passwd", "ssl.truststore.type": "PEM"}), "--allow-dir"),
+        (json!({"ssl.key.password": {"type": "environment", "variable": "PATH"}}), "--allow-env"),
+    ] {
+        let error = translated(given).unwrap_err();
+        assert!(error.contains(remedy), "{error}");
     }
 }

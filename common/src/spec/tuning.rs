@@ -46,6 +46,8 @@ pub struct Tuning {
     pub persist_period: Duration,
     pub reset_automatically: bool,
     pub log_parse_exceptions: bool,
+    /// The rejects that a task may make within one `taskDuration` and still read on.
+    pub max_parse_exceptions: Option<u64>,
     pub max_saved_parse_exceptions: usize,
 }
 
@@ -55,13 +57,9 @@ impl Tuning {
         let handoff_period = tuning.pace("intermediateHandoffPeriod")?.filter(|period| *period < NEVER);
         let max_bytes_in_memory = tuning.integer("maxBytesInMemory", -1..=i64::MAX)?.filter(|bytes| *bytes > 0);
         let saved = tuning.integer("maxSavedParseExceptions", 0..=i64::MAX)?;
-        let budget = tuning.integer("maxParseExceptions", -1..=i64::MAX)?;
-        if budget.is_some_and(|budget| (0..i32::MAX.into()).contains(&budget)) {
-            tuning.warn("maxParseExceptions", "has no effect: bad records are kept as rejects and stop nothing");
-        }
-        if tuning.boolean("reportParseExceptions")? == Some(true) {
-            tuning.warn("reportParseExceptions", "has no effect: bad records are kept as rejects and stop nothing");
-        }
+        let budget =
+            tuning.integer("maxParseExceptions", -1..=i64::MAX)?.filter(|most| (0..i32::MAX.into()).contains(most));
+        let strict = tuning.flag("reportParseExceptions")?;
         let read = Tuning {
             max_rows_per_segment: count("maxRowsPerSegment", 5_000_000)?,
             max_total_rows: count("maxTotalRows", 20_000_000)?,
@@ -71,7 +69,8 @@ impl Tuning {
             persist_period: tuning.pace("intermediatePersistPeriod")?.unwrap_or(Duration::from_secs(600)),
             reset_automatically: tuning.boolean("resetOffsetAutomatically")?.unwrap_or(false),
             log_parse_exceptions: tuning.boolean("logParseExceptions")?.unwrap_or(false),
-            max_saved_parse_exceptions: saved.unwrap_or(0).min(1000) as usize,
+            max_parse_exceptions: if strict { Some(0) } else { budget.map(i64::unsigned_abs) },
+            max_saved_parse_exceptions: saved.unwrap_or(0).min(if strict { 1 } else { 1000 }) as usize,
         };
         tuning.finish(IGNORED);
         Ok(read)

@@ -29,13 +29,66 @@ pub fn month_of(day: i64) -> i64 {
     (guess..=guess + 1).rev().find(|month| nth_month_start(*month) <= day).unwrap_or(guess - 1)
 }
 
+/// Days from 1970 to a day (Monday is 1) of an ISO week, if there is one.
+pub fn week_date(year: i64, week: i64, weekday: i64) -> Option<i64> {
+    // Week 1 is the one with the 4th of January.
+    let fourth = month_start(year, 1) + 3;
+    let day = fourth - (fourth + 3).rem_euclid(7) + (week - 1) * 7 + weekday - 1;
+    ((1..=7).contains(&weekday) && Civil::of(day * DAY).week() == (year, week)).then_some(day)
+}
+
+/// A time as a calendar and a clock show it.
+#[derive(Clone, Copy, Debug)]
+pub struct Civil {
+    pub year: i64,
+    pub month: i64,
+    pub date: i64,
+    /// Since midnight.
+    pub micros: i64,
+    day: i64,
+}
+
+impl Civil {
+    pub fn of(time: i64) -> Civil {
+        let (day, micros) = (time.div_euclid(DAY), time.rem_euclid(DAY));
+        let months = month_of(day);
+        let date = day - nth_month_start(months) + 1;
+        Civil { year: months.div_euclid(12), month: months.rem_euclid(12) + 1, date, micros, day }
+    }
+
+    pub fn hour(&self) -> i64 {
+        self.micros / HOUR
+    }
+
+    /// Monday is 1.
+    pub fn weekday(&self) -> i64 {
+        (self.day + 3).rem_euclid(7) + 1
+    }
+
+    pub fn day_of_year(&self) -> i64 {
+        self.day - month_start(self.year, 1) + 1
+    }
+
+    /// The ISO week's year and number, which are those of its Thursday.
+    pub fn week(&self) -> (i64, i64) {
+        let thursday = Civil::of((self.day + 4 - self.weekday()) * DAY);
+        (thursday.year, (thursday.day_of_year() + 6) / 7)
+    }
+}
+
 /// Such as `2024-03-05T10:00:00.000Z`.
 pub fn iso(micros: i64) -> String {
-    let (day, rest) = (micros.div_euclid(DAY), micros.rem_euclid(DAY));
-    let months = month_of(day);
-    let (year, month, date) = (months.div_euclid(12), months.rem_euclid(12) + 1, day - nth_month_start(months) + 1);
+    let Civil { year, month, date, micros: rest, .. } = Civil::of(micros);
     let (hour, minute, second, milli) = (rest / HOUR, rest / MINUTE % 60, rest / SECOND % 60, rest / 1000 % 1000);
     format!("{year:04}-{month:02}-{date:02}T{hour:02}:{minute:02}:{second:02}.{milli:03}Z")
+}
+
+/// The same, with three more digits if they are not zeros.
+pub fn exact_iso(micros: i64) -> String {
+    match micros.rem_euclid(1000) {
+        0 => iso(micros),
+        rest => iso(micros).replace('Z', &format!("{rest:03}Z")),
+    }
 }
 
 /// Such as `20240305T100000`, for paths.

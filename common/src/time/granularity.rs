@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::calendar::{self, DAY, HOUR, MINUTE, SECOND, STORABLE};
+use super::{Period, Zone};
 
 /// `[start, end)` in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -25,19 +26,34 @@ impl fmt::Display for Interval {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Granularity {
-    Fixed { micros: i64, origin: i64 },
-    Months(i64),
+    /// Chunks of one length.
+    Fixed {
+        micros: i64,
+        origin: i64,
+    },
+    /// Parts of an hour, as the zone's clocks show them.
+    Clock {
+        micros: i64,
+        zone: Zone,
+    },
+    /// Chunks that follow the zone's calendar.
+    Calendar {
+        period: Period,
+        origin: i64,
+        zone: Zone,
+    },
     All,
 }
+
+/// Weeks begin on Monday, and 1970 began on a Thursday.
+const WEEK_ORIGIN: i64 = -3 * DAY;
+const LONGEST_CHUNK_MICROS: u128 = 1000 * 366 * DAY as u128;
 
 impl Granularity {
     pub const NONE: Granularity = Granularity::every(1);
     pub const DAY: Granularity = Granularity::every(DAY);
-    /// Weeks begin on Monday, and 1970 began on a Thursday.
-    pub const WEEK_ORIGIN: i64 = -3 * DAY;
     pub const NAMED: [(&str, Granularity); 16] = [
         ("none", Granularity::NONE),
         ("second", Granularity::every(SECOND)),
@@ -50,10 +66,10 @@ impl Granularity {
         ("six_hour", Granularity::every(6 * HOUR)),
         ("eight_hour", Granularity::every(8 * HOUR)),
         ("day", Granularity::DAY),
-        ("week", Granularity::Fixed { micros: 7 * DAY, origin: Granularity::WEEK_ORIGIN }),
-        ("month", Granularity::Months(1)),
-        ("quarter", Granularity::Months(3)),
-        ("year", Granularity::Months(12)),
+        ("week", Granularity::Fixed { micros: 7 * DAY, origin: WEEK_ORIGIN }),
+        ("month", Granularity::months(1)),
+        ("quarter", Granularity::months(3)),
+        ("year", Granularity::months(12)),
         ("all", Granularity::All),
     ];
 
@@ -61,17 +77,46 @@ impl Granularity {
         Granularity::Fixed { micros, origin: 0 }
     }
 
+    const fn months(months: i64) -> Granularity {
+        Granularity::Calendar { period: Period { months, days: 0, micros: 0 }, origin: 0, zone: Zone::UTC }
+    }
+
+    /// `None` unless the period is longer than zero and at most 1,000 years. `origin` must be storable, and
+    /// defaults to the start of 1970 in the zone, or for whole weeks to the Monday before.
+    pub fn of(period: Period, origin: Option<i64>, zone: Zone) -> Option<Granularity> {
+        let length =
+            Some(period.duration().as_micros()).filter(|length| (1..=LONGEST_CHUNK_MICROS).contains(length))?;
+        let in_weeks = period.days % 7 == 0 && (period.months, period.micros) == (0, 0);
+        let start = origin.unwrap_or_else(|| zone.to_utc(if in_weeks { WEEK_ORIGIN } else { 0 }));
+        let (micros, in_utc) = (length as i64, zone == Zone::UTC);
+        Some(match (period.months, period.days) {
+            (0, 0) if origin.is_none() && !in_utc && HOUR % micros == 0 => Granularity::Clock { micros, zone },
+            (0, days) if days == 0 || in_utc => Granularity::Fixed { micros, origin: start },
+            _ => Granularity::Calendar { period, origin: start, zone },
+        })
+    }
+
     /// The chunk that holds a storable time, cut to the storable range.
-    pub fn chunk(self, time: i64) -> Interval {
+    pub fn chunk(&self, time: i64) -> Interval {
+        let around = |micros: i64, origin: i64| {
+            let start = time - (time - origin).rem_euclid(micros);
+            (start, start + micros)
+        };
         let (start, end) = match self {
-            Granularity::Fixed { micros, origin } => {
-                let start = time - (time - origin).rem_euclid(micros);
-                (start, start + micros)
-            }
-            Granularity::Months(count) => {
-                let month = calendar::month_of(time.div_euclid(DAY));
-                let first = month - (month - 1970 * 12).rem_euclid(count);
-                (calendar::nth_month_start(first) * DAY, calendar::nth_month_start(first + count) * DAY)
+            Granularity::Fixed { micros, origin } => around(*micros, *origin),
+            Granularity::Clock { micros, zone } => around(*micros, -zone.offset(time)),
+            Granularity::Calendar { period, origin, zone } => {
+                let boundary = |index| period.shift(*origin, index, zone).expect("it is near the storable years");
+                // A month has 30.436875 days on average, so this is off by a chunk or two at most.
+                let length = period.months * (146_097 * DAY / 4800) + period.days * DAY + period.micros;
+                let mut index = (time - origin).div_euclid(length);
+                while boundary(index) > time {
+                    index -= 1;
+                }
+                while boundary(index + 1) <= time {
+                    index += 1;
+                }
+                (boundary(index), boundary(index + 1))
             }
             Granularity::All => (STORABLE.start, STORABLE.end),
         };
@@ -79,10 +124,10 @@ impl Granularity {
     }
 
     /// The length of a typical chunk, for comparing granularities.
-    pub fn typical_micros(self) -> i64 {
+    pub fn typical_micros(&self) -> i64 {
         match self {
-            Granularity::Fixed { micros, .. } => micros,
-            Granularity::Months(count) => count.saturating_mul(30 * DAY),
+            Granularity::Fixed { micros, .. } | Granularity::Clock { micros, .. } => *micros,
+            Granularity::Calendar { period, .. } => period.duration().as_micros() as i64,
             Granularity::All => i64::MAX,
         }
     }
@@ -106,5 +151,35 @@ mod tests {
         assert_eq!(chunk("quarter", "1969-12-31T23:59:59Z"), "1969-10-01T00:00/1970-01-01T00:00");
         assert_eq!(chunk("day", "1969-12-31T23:59:59Z"), "1969-12-31T00:00/1970-01-01T00:00");
         assert_eq!(chunk("year", "9999-12-31T23:59:59Z"), "9999-01-01T00:00/10000-01-01T00:00");
+    }
+
+    #[test]
+    fn periods_follow_their_zone_and_origin() {
+        let at = |text| TimestampFormat::Iso.text(text).unwrap();
+        for (period, zone, origin, time, wanted) in [
+            ("P1D", "Asia/Tokyo", None, "2024-03-05T16:00", "2024-03-05T15:00/2024-03-06T15:00"),
+            ("P1D", "America/New_York", None, "2024-03-10T12:00", "2024-03-10T05:00/2024-03-11T04:00"),
+            ("P1D", "America/Sao_Paulo", None, "2018-11-04T12:00", "2018-11-04T03:00/2018-11-05T02:00"),
+            ("PT1H", "Asia/Kathmandu", None, "2024-03-05T10:00", "2024-03-05T09:15/2024-03-05T10:15"),
+            ("PT1H", "America/New_York", None, "2024-11-03T06:30", "2024-11-03T06:00/2024-11-03T07:00"),
+            ("P1W", "Europe/Berlin", None, "2024-03-31T12:00", "2024-03-24T23:00/2024-03-31T22:00"),
+            ("P1M", "+05:30", None, "2024-02-29T19:00", "2024-02-29T18:30/2024-03-31T18:30"),
+            ("P1M", "UTC", Some("2024-01-31"), "2024-03-05", "2024-02-29T00:00/2024-03-31T00:00"),
+            ("PT90M", "UTC", Some("2030-01-01T00:10"), "2024-03-05T01:00", "2024-03-05T00:10/2024-03-05T01:40"),
+        ] {
+            let granularity =
+                Granularity::of(Period::parse(period).unwrap(), origin.map(at), Zone::named(zone).unwrap());
+            assert_eq!(granularity.unwrap().chunk(at(time)).to_string().replace(":00.000Z", ""), wanted, "{zone}");
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn a_chunk_holds_its_time(time in STORABLE, origin in STORABLE, months in 0..11_000_i64, days in 1..40_i64, micros in 0..DAY) {
+            for period in [Period { months, days, micros }, Period { days, ..Period::default() }] {
+                let granularity = Granularity::of(period, Some(origin), Zone::named("Pacific/Apia").unwrap()).unwrap();
+                proptest::prop_assert!(granularity.chunk(time).contains(time));
+            }
+        }
     }
 }

@@ -2,16 +2,20 @@
 
 mod calendar;
 mod granularity;
+mod joda;
 mod period;
 mod timestamp;
+mod zone;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-pub use calendar::{compact_iso, iso};
+pub use calendar::{Civil, DAY, HOUR, MINUTE, SECOND, STORABLE, compact_iso, exact_iso, iso};
 pub use granularity::{Granularity, Interval};
+pub use joda::Pattern;
 pub use period::Period;
-pub use timestamp::TimestampFormat;
+pub use timestamp::{TimestampFormat, iso_in};
+pub use zone::Zone;
 
 /// A reading of [`now`]: the time since 1970.
 pub type Moment = Duration;

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use super::calendar::{DAY, HOUR, MINUTE, SECOND};
+use super::Zone;
+use super::calendar::{self, Civil, DAY, HOUR, MINUTE, SECOND};
 use crate::decimal;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Months and days follow the calendar, and so vary in length.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Period {
     pub months: i64,
+    pub days: i64,
     pub micros: i64,
 }
 
@@ -18,20 +21,33 @@ impl Period {
         let body = text.strip_prefix('P').filter(|body| !body.is_empty() && !body.ends_with('T'))?;
         let (mut date, mut time) = body.split_once('T').unwrap_or((body, ""));
         let months = take(&mut date, 'Y', 12)?.saturating_add(take(&mut date, 'M', 1)?);
-        let parts = [
-            take(&mut date, 'W', 7 * DAY)?,
-            take(&mut date, 'D', DAY)?,
-            take(&mut time, 'H', HOUR)?,
-            take(&mut time, 'M', MINUTE)?,
-            take(&mut time, 'S', SECOND)?,
-        ];
+        let days = take(&mut date, 'W', 7 * DAY)?.saturating_add(take(&mut date, 'D', DAY)?);
+        let parts =
+            [days % DAY, take(&mut time, 'H', HOUR)?, take(&mut time, 'M', MINUTE)?, take(&mut time, 'S', SECOND)?];
         let micros = parts.into_iter().fold(0, i64::saturating_add);
-        (date.is_empty() && time.is_empty()).then_some(Period { months, micros })
+        (date.is_empty() && time.is_empty()).then_some(Period { months, days: days / DAY, micros })
+    }
+
+    /// `time` plus this period `count` times. `None` if that is far outside the storable years.
+    pub fn shift(self, time: i64, count: i64, zone: &Zone) -> Option<i64> {
+        const MOST_DAYS: u64 = 30_000 * 366;
+        let [months, days] =
+            [self.months, self.days].map(|one| one.checked_mul(count).filter(|all| all.unsigned_abs() < MOST_DAYS));
+        let (months, days) = (months.filter(|months| months.unsigned_abs() < MOST_DAYS / 31)?, days?);
+        let mut shifted = time;
+        if (months, days) != (0, 0) {
+            let local = Civil::of(time + zone.offset(time));
+            let month = local.year * 12 + local.month - 1 + months;
+            let day = (calendar::nth_month_start(month) + local.date - 1).min(calendar::nth_month_start(month + 1) - 1);
+            shifted = zone.to_utc((day + days) * DAY + local.micros);
+        }
+        shifted.checked_add(self.micros.checked_mul(count)?)
     }
 
     /// The length of the period, with a month as 30 days.
     pub fn duration(self) -> Duration {
-        Duration::from_micros(self.months.saturating_mul(30 * DAY).saturating_add(self.micros).unsigned_abs())
+        let days = self.months.saturating_mul(30).saturating_add(self.days);
+        Duration::from_micros(days.saturating_mul(DAY).saturating_add(self.micros).unsigned_abs())
     }
 }
 
@@ -53,8 +69,8 @@ mod tests {
         for (text, millis) in [("PT1H", 3_600_000), ("pt0.25s", 250), ("P1DT2M", 86_520_000), ("P1W", 604_800_000)] {
             assert_eq!(Period::parse(text).unwrap().duration(), Duration::from_millis(millis), "{text}");
         }
-        assert_eq!(Period::parse("P1Y2M"), Some(Period { months: 14, micros: 0 }));
-        assert_eq!(Period::parse("P2147483647D").unwrap().micros, i64::MAX);
+        assert_eq!(Period::parse("P1Y2M"), Some(Period { months: 14, days: 0, micros: 0 }));
+        assert_eq!(Period::parse("P2147483647D").unwrap().duration().as_micros(), i64::MAX as u128);
     }
 
     #[test]

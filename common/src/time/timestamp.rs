@@ -1,14 +1,12 @@
 //! Reading a record's timestamp. The result never depends on the host's time zone.
 
-use jiff::civil::{DateTime, ISOWeekDate, Weekday};
-use jiff::tz::TimeZone;
-use serde::{Deserialize, Serialize};
-
 use super::calendar::{self, DAY, HOUR, MINUTE, SECOND, STORABLE};
+use super::{Pattern, Zone};
 use crate::decimal;
 
 const NOT_ISO: &str = "is not an ISO 8601 time such as 2024-03-05T10:00:00Z";
 const NOT_A_NUMBER: &str = "is not a whole number, as timestampSpec.format asks";
+const NOT_THE_PATTERN: &str = "does not fit the pattern in timestampSpec.format";
 const AMBIGUOUS: &str = "is too small to tell its unit; set timestampSpec.format to posix or millis";
 const OUT_OF_RANGE: &str = "lies outside the years 1 to 9999; check timestampSpec.format";
 const UNKNOWN_ZONE: &str = "ends in an unknown or ambiguous zone; use UTC, an offset or a name such as Asia/Tokyo";
@@ -16,8 +14,7 @@ const UNKNOWN_ZONE: &str = "ends in an unknown or ambiguous zone; use UTC, an of
 /// Microseconds since 1970, or why not, as words that follow the quoted value.
 type Parsed = Result<i64, &'static str>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TimestampFormat {
     Auto,
     Iso,
@@ -26,6 +23,7 @@ pub enum TimestampFormat {
     Micro,
     Nano,
     Ruby,
+    Joda(Pattern),
 }
 
 impl TimestampFormat {
@@ -39,12 +37,21 @@ impl TimestampFormat {
         ("ruby", Self::Ruby),
     ];
 
-    pub fn text(self, text: &str) -> Parsed {
+    /// A named format, in either case, or else a Joda pattern. The error is words that follow the quoted name.
+    pub fn named(name: &str) -> Result<TimestampFormat, String> {
+        match Self::NAMED.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(name.trim())) {
+            Some((_, format)) => Ok(format),
+            None => Pattern::new(name.trim()).map(Self::Joda),
+        }
+    }
+
+    pub fn text(&self, text: &str) -> Parsed {
         let text = text.trim();
         let text = text.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).map_or(text, str::trim);
         match self {
-            Self::Iso => storable(iso(text)?.into()),
-            Self::Auto if !is_decimal(text) => storable(iso(text)?.into()),
+            Self::Iso => iso_in(text, &Zone::UTC),
+            Self::Auto if !is_decimal(text) => iso_in(text, &Zone::UTC),
+            Self::Joda(pattern) => storable(pattern.parse(text, &Zone::UTC).ok_or(NOT_THE_PATTERN)?.into()),
             Self::Auto | Self::Ruby => self.number(text),
             _ if is_decimal(text) && !text.contains('.') => self.number(text),
             _ => Err(NOT_A_NUMBER),
@@ -52,12 +59,13 @@ impl TimestampFormat {
     }
 
     /// Reads a number from its decimal text.
-    pub fn number(self, text: &str) -> Parsed {
+    pub fn number(&self, text: &str) -> Parsed {
         let scaled = |power| decimal::scaled(text, power).map(|whole| whole.value);
         let plain = text.parse::<i64>().ok().map(i128::from);
         let whole = plain.or_else(|| scaled(0)).ok_or(if is_decimal(text) { OUT_OF_RANGE } else { NOT_A_NUMBER })?;
         let power: i32 = match self {
             Self::Iso => return Err(NOT_ISO),
+            Self::Joda(_) => return self.text(text),
             Self::Posix | Self::Ruby => 6,
             Self::Millis => 3,
             Self::Micro => 0,
@@ -90,40 +98,31 @@ fn storable(micros: i128) -> Parsed {
 }
 
 /// A date, then optionally a time, an offset and the name of a zone. An offset outranks the name.
-fn iso(text: &str) -> Parsed {
+pub fn iso_in(text: &str, default: &Zone) -> Parsed {
     let mut cursor = Cursor(text.as_bytes());
     let mut local = cursor.date().ok_or(NOT_ISO)? * DAY;
     if matches!(cursor.0, [b'T' | b't' | b' ', b'0'..=b'9', ..]) {
         cursor.0 = &cursor.0[1..];
         local += cursor.time().ok_or(NOT_ISO)?;
     }
-    let offset = cursor.offset();
-    if cursor.0.is_empty() {
-        return Ok(local - offset.unwrap_or(0));
-    }
-    let name = text[text.len() - cursor.0.len()..].strip_prefix(' ').ok_or(NOT_ISO)?;
-    match offset {
-        Some(offset) if name.bytes().all(|byte| byte.is_ascii_alphabetic() || b"/_-".contains(&byte)) => {
-            Ok(local - offset)
-        }
-        Some(_) => Err(NOT_ISO),
-        None => in_zone(local, name),
-    }
+    let (offset, rest) = (cursor.offset(), &text[text.len() - cursor.0.len()..]);
+    // Java's `ZonedDateTime` puts the name in brackets.
+    let name = || rest.strip_prefix(' ').or_else(|| rest.strip_prefix('[')?.strip_suffix(']')).ok_or(NOT_ISO);
+    let time = match offset {
+        Some(offset) if name_is_plain(if rest.is_empty() { rest } else { name()? }) => local - offset,
+        Some(_) => return Err(NOT_ISO),
+        None if rest.is_empty() => default.to_utc(local),
+        None => Zone::unambiguous(name()?).ok_or(UNKNOWN_ZONE)?.to_utc(local),
+    };
+    storable(time.into())
 }
 
-fn in_zone(local: i64, name: &str) -> Parsed {
-    if name.eq_ignore_ascii_case("UTC") || name.eq_ignore_ascii_case("GMT") {
-        return Ok(local);
-    }
-    // The zone database also knows some abbreviations, such as EST, which people use for several zones.
-    let zone = name.contains('/').then(|| TimeZone::get(name).ok()).flatten().ok_or(UNKNOWN_ZONE)?;
-    let epoch = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
-    let civil = epoch.checked_add(jiff::SignedDuration::from_micros(local));
-    civil.and_then(|civil| zone.to_timestamp(civil)).map(|time| time.as_microsecond()).map_err(|_| OUT_OF_RANGE)
+fn name_is_plain(name: &str) -> bool {
+    name.bytes().all(|byte| byte.is_ascii_alphabetic() || b"/_-".contains(&byte))
 }
 
 #[derive(Clone, Copy)]
-struct Cursor<'a>(&'a [u8]);
+pub(super) struct Cursor<'a>(pub &'a [u8]);
 
 impl Cursor<'_> {
     fn eat(&mut self, byte: u8) -> bool {
@@ -152,9 +151,7 @@ impl Cursor<'_> {
         }
         if self.eat(b'W') {
             let (week, day) = (self.digits::<2>()?, if self.eat(b'-') { self.digits::<1>()? } else { 1 });
-            let weekday = Weekday::from_monday_one_offset(day as i8).ok()?;
-            let date = ISOWeekDate::new(year as i16, week as i8, weekday).ok()?.date();
-            return Some(calendar::month_start(date.year().into(), 1) + i64::from(date.day_of_year()) - 1);
+            return calendar::week_date(year, week, day);
         }
         let (first, next, day) = match self.digits::<3>() {
             Some(ordinal) => (new_year, calendar::month_start(year + 1, 1), ordinal),
@@ -187,7 +184,7 @@ impl Cursor<'_> {
     }
 
     /// `Z`, `+09`, `+0900` or `+09:00`, perhaps after a space. Takes nothing if there is none.
-    fn offset(&mut self) -> Option<i64> {
+    pub fn offset(&mut self) -> Option<i64> {
         let mut ahead = *self;
         ahead.eat(b' ');
         let (sign, rest) = ahead.0.split_first()?;
@@ -228,6 +225,7 @@ mod tests {
             "2024-03-05 11:00:00 +0100 CET",
             "2024-03-05 10:00:00 UTC",
             "2024-03-05 19:00:00 Asia/Tokyo",
+            "2024-03-05T11:00+01:00[Europe/Paris]",
             "2024-065T10:00Z",
             "2024-W10-2T10:00Z",
             "2024-03-05T10:00:00.000000999Z",

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use axum::Json;
-use millrace_common::protocol::{CheckpointRequest, Heartbeat, HeartbeatReply, Plan, PublishRequest, Reason};
+use millrace_common::protocol::{
+    CheckpointRequest, ColumnsReply, ColumnsRequest, Heartbeat, HeartbeatReply, Plan, PublishRequest, Reason,
+};
 
 use super::{Reply, Supervisor};
 use crate::brain::Command;
@@ -28,4 +30,13 @@ pub async fn publish(
     Json(request): Json<Box<PublishRequest>>,
 ) -> Reply<Json<Option<Arc<Plan>>>> {
     supervisor.command(&request.pipeline.clone(), Command::Publish(request)).await.map(Json)
+}
+
+pub async fn columns(supervisor: Supervisor, Json(request): Json<ColumnsRequest>) -> Reply<Json<ColumnsReply>> {
+    let ColumnsRequest { data_source, found } = request;
+    let bound = supervisor.tables.bind(&data_source, |table| table.discover(&found)).await?;
+    let table = supervisor.tables.get(&data_source).await?;
+    let known =
+        table.columns().iter().filter(|_| found.is_empty()).map(|column| column.dimension.name.clone()).collect();
+    Ok(Json(ColumnsReply { bound, known, full: table.is_full() }))
 }

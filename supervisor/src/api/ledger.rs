@@ -5,6 +5,7 @@ use axum::extract::{Path, Query};
 use axum::response::Response;
 use millrace_common::offsets::Partition;
 use millrace_common::protocol::Content;
+use millrace_common::table::Column;
 use millrace_common::time::iso;
 use serde_json::{Value, json};
 
@@ -47,6 +48,7 @@ pub fn sequence(entry: &SequenceEntry) -> Value {
         "records": counts.records,
         "stored": counts.stored,
         "rows": counts.rows,
+        "merged": counts.merged,
         "rejected": counts.rejected,
         "coerced": counts.coerced,
         "dropped": counts.dropped,
@@ -107,11 +109,16 @@ pub async fn source(supervisor: Supervisor, Path(id): Path<String>) -> Reply {
             "sealed": sealed.collect::<Vec<_>>(),
             "committed": state.committed,
             "identity": state.identity,
-            "properties": state.spec().io.properties,
+            "connection": state.spec().io.connection.if_harmless(),
             "storage": storage,
         })))
     };
     supervisor.inspect(describe).await
+}
+
+pub async fn columns(supervisor: Supervisor, Path(name): Path<String>) -> Reply {
+    let entry = |Column { field_id, name, dimension }: &Column| json!({"id": field_id, "name": name, "type": dimension.kind, "field": dimension.name});
+    Ok(Json(supervisor.store.columns(&name).await?.columns().iter().map(entry).collect()))
 }
 
 pub async fn segments(

@@ -5,6 +5,7 @@ mod internal;
 mod ledger;
 mod paging;
 mod rejects;
+mod sampler;
 mod specs;
 mod status;
 mod trace;
@@ -51,6 +52,7 @@ pub fn routes(role: watch::Receiver<Role>) -> Router {
     let internal = Router::new()
         .route(routes::HEARTBEAT, post(internal::heartbeat))
         .route(routes::CHECKPOINT, post(internal::checkpoint))
+        .route(routes::COLUMNS, post(internal::columns))
         .route(routes::PUBLISH, post(internal::publish))
         .layer(DefaultBodyLimit::max(MAX_INTERNAL_BODY_BYTES));
     Router::new()
@@ -60,6 +62,8 @@ pub fn routes(role: watch::Receiver<Role>) -> Router {
         .nest("/druid/indexer/v1/supervisor/{id}", druid)
         .nest("/v1/pipelines/{id}", ours)
         .route("/v1/datasources/{name}/segments", get(ledger::segments))
+        .route("/v1/datasources/{name}/columns", get(ledger::columns))
+        .route("/druid/indexer/v1/sampler", post(sampler::sampler))
         .route("/v1/workers", get(status::workers))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .merge(internal)

@@ -4,6 +4,7 @@ use axum::extract::{Path, Query};
 use axum::response::Response;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use millrace_common::kafka::Header;
 use millrace_common::protocol::{Content, Refusal};
 use millrace_common::reader::{FileReader, ReadError};
 use millrace_common::rejects::{self, Reject};
@@ -46,7 +47,7 @@ async fn page(supervisor: Supervisor, id: String, (from, skip): Cursor, limit: u
                 first += rows;
                 continue;
             }
-            let columns = ["topic", "partition", "offset", "key", "value", "error"];
+            let columns = ["topic", "partition", "offset", "timestamp", "key", "value", "headers", "error", "stored"];
             let batches = reader.read(row_group, &columns).await.map_err(unreadable)?;
             let numbered = (first..).zip(batches.iter().filter_map(rejects::read).flatten());
             // Whole row groups would hold too much as JSON; single pages would read each one too often.
@@ -60,12 +61,16 @@ async fn page(supervisor: Supervisor, id: String, (from, skip): Cursor, limit: u
 }
 
 fn entry(revision: u64, index: u64, reject: &Reject<'_>) -> serde_json::Value {
+    let header = |(name, value): &Header<'_>| json!({"name": String::from_utf8_lossy(name), "valueBase64": value.map(|value| BASE64_STANDARD.encode(value))});
     json!({
         "id": format!("{revision}:{index}"),
         "topic": reject.topic,
         "partition": reject.partition,
         "offset": reject.offset,
         "error": reject.error,
+        "stored": reject.stored,
+        "timestamp": reject.timestamp_millis,
+        "headers": reject.headers.iter().map(header).collect::<Vec<_>>(),
         "keyBase64": reject.key.map(|key| BASE64_STANDARD.encode(key)),
         "valueBase64": reject.value.map(|value| BASE64_STANDARD.encode(value)),
     })

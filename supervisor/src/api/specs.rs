@@ -8,16 +8,38 @@ use axum::body::Bytes;
 use axum::extract::{Path, Query};
 use millrace_common::http::parse_body;
 use millrace_common::protocol::{Recipe, Refusal};
-use millrace_common::spec::{Submission, in_both_layouts};
+use millrace_common::spec::{SpecError, Submission, in_both_layouts, secrets};
+use millrace_common::table::{Column, Dimension};
+use millrace_rows::Blueprint;
 use serde_json::{Value, json};
 
 use super::{Reply, Supervisor, status};
 use crate::brain::{Command, Pipeline};
 use crate::state::{Definition, Mode};
 
+/// A spec that this process can act on, with its masked secrets put back, and the columns that it declares.
+pub async fn compile(supervisor: &Supervisor, given: Value) -> Reply<(Submission, Vec<Dimension>)> {
+    let invalid = |error: SpecError| Refusal::Invalid(error.to_string());
+    let names = [&given["id"], &given["spec"]["dataSchema"]["dataSource"], &given["dataSchema"]["dataSource"]];
+    let id = names.into_iter().find_map(Value::as_str).unwrap_or_default().to_owned();
+    let stored = supervisor
+        .inspect(move |brain| Ok(brain.even_terminated(&id).ok().map(|one| one.state().definition().document.clone())));
+    let stored = stored.await?.unwrap_or_default();
+    // It reads files and compiles patterns.
+    let compile = move || {
+        let mut submission =
+            Submission::parse(&secrets::unmasked(given, &stored).map_err(invalid)?).map_err(invalid)?;
+        submission.spec.io.connection.properties().map_err(|error| Refusal::Invalid(error.0))?;
+        let Blueprint { declared, warnings, .. } = Blueprint::read(&submission.spec.schema).map_err(invalid)?;
+        submission.warnings.extend(warnings);
+        Ok((submission, declared))
+    };
+    tokio::task::spawn_blocking(compile).await.map_err(|error| Refusal::Unavailable(error.to_string()))?
+}
+
 pub async fn submit(supervisor: Supervisor, body: Bytes) -> Reply {
-    let parsed = Submission::parse(&parse_body(&body)?).map_err(|error| Refusal::Invalid(error.to_string()))?;
-    let Submission { spec, suspended, document, mut warnings } = parsed;
+    let (Submission { spec, suspended, document, mut warnings }, declared) =
+        compile(&supervisor, parse_body(&body)?).await?;
     let (id, schema) = (spec.id.clone(), &spec.schema);
     // Before any column is bound, so that a refused spec changes nothing.
     let wanted = spec.clone();
@@ -25,9 +47,9 @@ pub async fn submit(supervisor: Supervisor, body: Bytes) -> Reply {
         .inspect(move |brain| brain.pipeline(&wanted.id).map_or(Ok(()), |pipeline| pipeline.admits(&wanted)))
         .await?;
 
-    let columns = supervisor.store.bind_columns(supervisor.epoch, &schema.data_source, &schema.dimensions).await?;
+    let columns = supervisor.tables.bind(&schema.data_source, |table| table.bind(&declared)).await?;
+    warnings.extend(columns.iter().filter_map(Column::renamed));
     let recipe = Arc::new(Recipe { spec, columns });
-    warnings.extend(recipe.renamed_columns());
     let definition = Definition { document: Arc::new(document), recipe };
     let uid = format!("{:012x}", fastrand::u64(..1 << 48));
     supervisor.command(&id, Command::Submit { uid, definition, suspended }).await?;

@@ -5,12 +5,15 @@ use axum::extract::Path;
 use axum::http::StatusCode;
 use millrace_common::offsets::Offsets;
 use millrace_common::protocol::Service;
+use millrace_common::table::{Column, MAX_DISCOVERED_COLUMNS, OVERFLOW};
 use millrace_common::time::{iso_moment, now};
 use serde_json::{Value, json};
 
 use super::{Reply, Supervisor};
 use crate::brain::{Fault, Pipeline, Presence, Problem, Worker, Workers};
 use crate::state::{Group, Mode, Replica};
+
+const MAX_COLUMN_WARNINGS: usize = 100;
 
 pub fn summary(pipeline: &Pipeline) -> Value {
     let (stored, fault) = (pipeline.state(), pipeline.problems().next().map(|problem| problem.fault));
@@ -39,7 +42,22 @@ pub async fn status(supervisor: Supervisor, Path(id): Path<String>) -> Reply {
         let id = id.clone();
         move |brain| Ok(payload(brain.pipeline(&id)?, brain.workers()))
     });
-    Ok(Json(json!({"id": id, "generationTime": iso_moment(now()), "payload": payload.await?})))
+    let mut payload = payload.await?;
+    // The status must come even when the store does not answer.
+    let table = supervisor.tables.get(payload["dataSource"].as_str().unwrap_or_default()).await.unwrap_or_default();
+    let full = format!(
+        "the table has {MAX_DISCOVERED_COLUMNS} columns or more, so further discovered fields go to {OVERFLOW}"
+    );
+    let warnings = table
+        .columns()
+        .iter()
+        .filter_map(Column::renamed)
+        .take(MAX_COLUMN_WARNINGS)
+        .chain(table.is_full().then_some(full));
+    if let Some(all) = payload["warnings"].as_array_mut() {
+        all.extend(warnings.map(Value::from));
+    }
+    Ok(Json(json!({"id": id, "generationTime": iso_moment(now()), "payload": payload})))
 }
 
 fn payload(pipeline: &Pipeline, workers: &Workers) -> Value {
@@ -100,6 +118,8 @@ fn recent_error(problem: &Problem) -> Value {
         Fault::Task(Service::Disk) => ("Disk", false),
         Fault::Task(Service::Storage) => ("ObjectStore", false),
         Fault::Task(Service::Supervisor) => ("Supervisor", false),
+        Fault::Task(Service::Registry) => ("SchemaRegistry", false),
+        Fault::Task(Service::Operator) => ("Spec", false),
         Fault::Stall => ("Stalled", false),
     };
     let Problem { since, message, .. } = problem;

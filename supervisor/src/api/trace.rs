@@ -4,8 +4,9 @@ use arrow_array::cast::AsArray;
 use axum::Json;
 use axum::extract::{Path, Query};
 use millrace_common::offsets::Partition;
+use millrace_common::positions;
 use millrace_common::protocol::{Content, DataFile, Refusal};
-use millrace_common::reader::{FileReader, position_columns, positions};
+use millrace_common::reader::FileReader;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -80,7 +81,7 @@ async fn covering_sequence(
 async fn fate_in(supervisor: &Supervisor, id: &str, sequence: &SequenceEntry, position: &Position) -> Reply<Value> {
     let mut files = supervisor.store.files_of(id, sequence.revision).await?;
     // Rejects before segments: a record that lost a cell is in both, and its cause belongs in the answer.
-    files.sort_by_key(|file| std::cmp::Reverse(file.content));
+    files.sort_by_key(|file| (file.content != Content::Rejects, std::cmp::Reverse(file.content)));
     let mut answer = json!({"fate": "hole", "cause": "Kafka had no committed record at this offset"});
     for file in &files {
         let Some(cause) = find(supervisor, file, position).await? else { continue };
@@ -88,10 +89,13 @@ async fn fate_in(supervisor: &Supervisor, id: &str, sequence: &SequenceEntry, po
         match file.content {
             Content::Drops => return Ok(json!({"fate": "dropped", "file": uri, "cause": cause})),
             Content::Rejects => answer = json!({"fate": "rejected", "file": uri, "cause": cause}),
-            Content::Rows(_) if earlier["fate"] == "rejected" => {
+            Content::Rows(_) | Content::Positions if earlier["fate"] == "rejected" => {
                 return Ok(json!({"fate": "stored", "file": uri, "cause": earlier["cause"]}));
             }
             Content::Rows(_) => return Ok(json!({"fate": "stored", "file": uri})),
+            Content::Positions => {
+                return Ok(json!({"fate": "stored", "file": uri, "cause": "it is rolled up into the sequence's rows"}));
+            }
         }
     }
     Ok(answer)
@@ -100,12 +104,14 @@ async fn fate_in(supervisor: &Supervisor, id: &str, sequence: &SequenceEntry, po
 /// If a file has the position: the cause that it gives, which for a segment is empty.
 async fn find(supervisor: &Supervisor, file: &DataFile, wanted: &Position) -> Reply<Option<String>> {
     let reader = FileReader::open(&supervisor.storage, &file.path, file.bytes).await.map_err(unreadable)?;
-    let mut columns = position_columns(file).to_vec();
-    columns.extend((!matches!(file.content, Content::Rows(_))).then_some("error"));
+    let mut columns = positions::columns(file.content).to_vec();
+    columns.extend(matches!(file.content, Content::Rejects | Content::Drops).then_some("error"));
     for row_group in 0..reader.row_groups().len() {
         for batch in reader.read(row_group, &columns).await.map_err(unreadable)? {
-            let mut rows = positions(&batch).into_iter().flatten();
-            if let Some(row) = rows.position(|at| at == (wanted.topic.as_str(), wanted.partition, wanted.offset)) {
+            let holds = |(topic, number, offsets): (&str, i32, std::ops::Range<i64>)| {
+                (topic, number) == (&wanted.topic, wanted.partition) && offsets.contains(&wanted.offset)
+            };
+            if let Some(row) = positions::read(&batch).position(holds) {
                 let causes = batch.column_by_name("error").and_then(|column| column.as_string_opt::<i32>());
                 return Ok(Some(causes.map_or("", |causes| causes.value(row)).to_owned()));
             }

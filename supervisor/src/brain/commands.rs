@@ -75,7 +75,7 @@ impl Pipeline {
         }
         self.admits(new).map_err(Err)?;
         // Other topics get their own first start offsets, and so does a corrected address that found none.
-        let same_place = old.io.properties == new.io.properties || !state.committed.is_empty();
+        let same_place = old.io.connection == new.io.connection || !state.committed.is_empty();
         let anchored = state.anchored && old.io.topics == new.io.topics && same_place;
         Ok(Change::Define { version: state.spec_version + 1, definition, mode, anchored })
     }
@@ -149,6 +149,7 @@ impl Pipeline {
             && rows_in(|content| matches!(content, Content::Rows(_))) == request.counts.rows.into()
             && rows_in(|content| *content == Content::Rejects) == request.counts.rejected.into()
             && rows_in(|content| *content == Content::Drops) == request.counts.dropped.into()
+            && (rows_in(|content| *content == Content::Positions) > 0 || request.counts.merged == 0)
             && request.files.iter().all(|file| Owner::of(&file.path) == owner);
         if !consistent {
             return Err(invalid(format!("the files and counts of sequence {sequence} do not agree; build it again")));

@@ -76,7 +76,7 @@ impl Pipeline {
             (live < wanted)
                 .then(|| format!("group {number} is under-replicated, with {live} of {wanted} replicas; {remedy}"))
         });
-        short.chain(self.state.definition().recipe.renamed_columns()).collect()
+        short.collect()
     }
 
     pub(super) fn check_health(&mut self, step: &mut Step<'_>) {
@@ -124,7 +124,7 @@ impl Pipeline {
             return Some(((Fault::Halt, None), format!("{cause}; reset the pipeline to read the new one")));
         }
         let io = &self.state.spec().io;
-        let servers = io.properties.get("bootstrap.servers").map_or("", String::as_str);
+        let servers = io.connection.servers();
         let message = match (&self.survey_error, self.survey()) {
             (Some(error), _) => format!("Kafka at {servers} cannot be read: {error}"),
             (None, Some((_, survey))) if survey.partitions.is_empty() => match &io.topics {

@@ -126,7 +126,7 @@ impl Pipeline {
             flush: self.flush_target(group),
             source: Source {
                 topics: io.topics.clone(),
-                properties: io.properties.clone(),
+                connection: io.connection.clone(),
                 identity: state.identity.clone(),
                 resets: group.resets,
             },

@@ -142,7 +142,7 @@ impl Pipeline {
                 is_ready && report.kafka_error.is_none() && self.survey_error.is_none() && !self.is_halted()
             }
             Some(Service::Disk) => is_ready,
-            Some(Service::Supervisor) | None => false,
+            Some(Service::Supervisor | Service::Registry | Service::Operator) | None => false,
         }
     }
 

@@ -3,6 +3,7 @@
 //! Every write is one transaction that first proves the caller's epoch, so a supervisor that has lost the lease
 //! changes nothing, whatever it believes.
 
+mod columns;
 mod lease;
 mod ledger;
 mod load;

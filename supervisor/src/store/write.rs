@@ -3,7 +3,6 @@
 use millrace_common::kafka::Identity;
 use millrace_common::offsets::Offsets;
 use millrace_common::protocol::{Content, PublishRequest, Sequence};
-use millrace_common::table::{self, Column, Dimension};
 
 use super::sql::{Columns, change_one, json, now_millis, params, run, run_with_rows, statement, word};
 use super::{Fence, Result, Store, StoreError, Tx, in_time};
@@ -27,30 +26,6 @@ impl Store {
                 Change::Publish { group, request } => writer.publish(*group, request).await?,
             }
             Ok(writer.tx.commit().await?)
-        })
-        .await
-    }
-
-    /// The column of each dimension in a data source, binding those that are new.
-    pub async fn bind_columns(&self, epoch: u64, data_source: &str, wanted: &[Dimension]) -> Result<Vec<Column>> {
-        in_time(async {
-            // Alone, because several pipelines may feed one data source.
-            let mut tx = self.begin_fenced(epoch, Fence::Alone).await?;
-            let all = "SELECT * FROM table_columns WHERE data_source = $1 ORDER BY field_id";
-            let mut table = Vec::new();
-            for row in statement(all, params![data_source]).fetch_all(&mut *tx).await?.into_iter().map(Columns) {
-                let dimension = Dimension { name: row.text("input_name")?, kind: row.word("type")? };
-                table.push(Column { field_id: row.int("field_id")?, name: row.text("name")?, dimension });
-            }
-            let known = table.len();
-            let columns = table::bind(&mut table, wanted);
-            let row = |Column { field_id, name, dimension }: &Column| {
-                params![data_source, *field_id, name, &dimension.name, word(&dimension.kind)]
-            };
-            let rows: Vec<_> = table[known..].iter().map(row).collect();
-            run_with_rows(&mut tx, "INSERT INTO table_columns VALUES {rows}", &rows).await?;
-            tx.commit().await?;
-            Ok(columns)
         })
         .await
     }
@@ -196,6 +171,7 @@ impl Writer<'_> {
                 Content::Rows(chunk) => ("rows", Some(chunk.start), Some(chunk.end)),
                 Content::Rejects => ("rejects", None, None),
                 Content::Drops => ("drops", None, None),
+                Content::Positions => ("positions", None, None),
             };
             params![&file.path, &data_source, id, revision, content, start, end, file.rows, file.bytes, &file.checksum]
         });

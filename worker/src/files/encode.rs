@@ -1,21 +1,17 @@
-//! Parquet: encoding batches into a piece, and joining pieces into a file.
+//! Encoding a batch as a piece: a Parquet file of one row group.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
-use bytes::Bytes;
 use millrace_common::table;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowWriterOptions, compute_leaves};
 use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::Result;
-use parquet::file::metadata::{KeyValue, PageIndexPolicy, ParquetMetaDataReader};
+use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
-use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::ColumnPath;
 use zstd::bulk::Compressor;
 
@@ -25,7 +21,7 @@ use super::coded;
 const FORMAT: (&str, &str) = ("millrace.format", "1");
 const SAMPLE_ROWS: usize = 1024;
 
-fn properties() -> WriterPropertiesBuilder {
+pub fn properties() -> WriterPropertiesBuilder {
     WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_key_value_metadata(Some(vec![KeyValue::new(FORMAT.0.into(), FORMAT.1.to_owned())]))
@@ -88,46 +84,5 @@ fn rarely_repeats(column: &dyn Array) -> bool {
     match column.as_string_opt::<i32>() {
         Some(texts) => texts.iter().take(SAMPLE_ROWS).collect::<HashSet<_>>().len() > texts.len().min(SAMPLE_ROWS) / 2,
         None => *column.data_type() == DataType::Binary,
-    }
-}
-
-/// Joins pieces of one schema into a file, by copying their row groups. The output can be taken as it grows.
-#[derive(Default)]
-pub struct Joiner(Option<SerializedFileWriter<Vec<u8>>>);
-
-impl Joiner {
-    /// Returns the next bytes of the file.
-    pub fn append(&mut self, piece: Bytes) -> Result<Bytes> {
-        let footer =
-            ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional).parse_and_finish(&piece)?;
-        let file = match &mut self.0 {
-            Some(file) => file,
-            empty => {
-                let schema = footer.file_metadata().schema_descr().root_schema_ptr();
-                empty.insert(SerializedFileWriter::new(Vec::new(), schema, Arc::new(properties().build()))?)
-            }
-        };
-        file.inner_mut().reserve(piece.len());
-        for (group, source) in footer.row_groups().iter().enumerate() {
-            let mut target = file.next_row_group()?;
-            for (leaf, column) in source.columns().iter().enumerate() {
-                let closed = ColumnCloseResult {
-                    bytes_written: column.compressed_size().unsigned_abs(),
-                    rows_written: source.num_rows().unsigned_abs(),
-                    metadata: column.clone(),
-                    bloom_filter: None,
-                    column_index: footer.column_index().and_then(|index| index.get(group)?.get(leaf)).cloned(),
-                    offset_index: footer.offset_index().and_then(|index| index.get(group)?.get(leaf)).cloned(),
-                };
-                target.append_column(&piece, closed)?;
-            }
-            target.close()?;
-        }
-        Ok(std::mem::take(file.inner_mut()).into())
-    }
-
-    /// Returns the last bytes of the file.
-    pub fn finish(self) -> Result<Bytes> {
-        Ok(self.0.map(SerializedFileWriter::into_inner).transpose()?.unwrap_or_default().into())
     }
 }

@@ -5,6 +5,7 @@
 
 mod coded;
 mod encode;
+mod join;
 mod runs;
 mod scribe;
 #[cfg(test)]

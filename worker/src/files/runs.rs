@@ -8,10 +8,11 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
-use arrow_array::RecordBatch;
 use bytes::Bytes;
 use millrace_common::protocol::{Content, Sequence};
 use millrace_common::storage::Checksum;
+use millrace_common::table::{self, Found};
+use millrace_rows::Batch;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
@@ -35,6 +36,9 @@ pub struct Piece {
     pub content: Content,
     pub rows: u64,
     pub bytes: u64,
+    /// What its last columns hold, before the overflow if it has one.
+    pub found: Vec<Found>,
+    pub has_overflow: bool,
     run: usize,
     position: u64,
     checksum: String,
@@ -64,7 +68,7 @@ impl Runs {
         sequence: Sequence,
         run: usize,
         mark: Mark,
-        contents: impl Iterator<Item = (Content, RecordBatch)>,
+        contents: impl Iterator<Item = Batch>,
         most_rows: usize,
     ) -> io::Result<u64> {
         let (number, folder) = (sequence.number, self.sequence_folder(sequence.number));
@@ -72,14 +76,16 @@ impl Runs {
         fs::create_dir_all(&folder)?;
         let (mut file, mut pieces, mut position) = (File::create(self.path(number, run, "run"))?, Vec::new(), 0);
         let mut encoder = Encoder::new()?;
-        for (content, batch) in contents {
+        for Batch { content, rows: batch, found } in contents {
+            let has_overflow = batch.column_by_name(table::OVERFLOW).is_some();
             let most_rows = if matches!(content, Content::Rows(_)) { most_rows } else { usize::MAX };
             for first in (0..batch.num_rows()).step_by(most_rows) {
                 let rows = most_rows.min(batch.num_rows() - first);
                 let encoded = encoder.piece(&batch.slice(first, rows)).map_err(io::Error::other)?;
                 file.write_all(&encoded)?;
                 let (rows, bytes) = (rows as u64, encoded.len() as u64);
-                pieces.push(Piece { content, rows, bytes, run, position, checksum: Checksum::of(&encoded) });
+                let (found, checksum) = (found.clone(), Checksum::of(&encoded));
+                pieces.push(Piece { content, rows, bytes, found, has_overflow, run, position, checksum });
                 position += bytes;
             }
         }

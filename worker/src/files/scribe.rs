@@ -4,10 +4,10 @@ use std::sync::mpsc;
 use std::thread::JoinHandle;
 
 use millrace_common::protocol::Sequence;
+use millrace_rows::Buffer;
 use tracing::warn;
 
 use super::Runs;
-use crate::rows::Buffer;
 use crate::task::{Mark, Setback};
 
 /// The task bounds how many bytes of these are waiting.

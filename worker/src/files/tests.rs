@@ -2,9 +2,14 @@ use std::fs;
 use std::path::Path;
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::Int64Type;
+use arrow_array::types::{Float64Type, Int64Type};
 use bytes::Bytes;
-use millrace_common::protocol::Sequence;
+use millrace_common::kafka::OwnedRecord;
+use millrace_common::offsets::Partition;
+use millrace_common::protocol::{Recipe, Sequence};
+use millrace_common::spec::Submission;
+use millrace_common::table::Table;
+use millrace_rows::{Blueprint, Buffer, Decoder};
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::file::metadata::PageIndexPolicy;
 use proptest::prelude::*;
@@ -12,14 +17,48 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use super::Runs;
-use super::encode::{Encoder, Joiner};
-use crate::rows::tests::{buffer_of, recipe};
+use super::encode::Encoder;
+use super::join::Joiner;
 use crate::task::Mark;
+
+/// It declares the string `s` and the long `l`, and discovers the rest.
+fn buffer_of(values: &[String]) -> (Buffer, Table) {
+    let dimensions = json!({"dimensions": ["s", {"type": "long", "name": "l"}], "useSchemaDiscovery": true});
+    let spec = Submission::parse(&json!({
+        "type": "kafka",
+        "dataSchema": {"dataSource": "t", "timestampSpec": {"column": "t"}, "dimensionsSpec": dimensions, "granularitySpec": {"rollup": false}},
+        "ioConfig": {"topic": "t", "inputFormat": {"type": "json"}, "consumerProperties": {"bootstrap.servers": "a:1"}}
+    }));
+    let (spec, mut table) = (spec.unwrap().spec, Table::default());
+    let recipe = Recipe { columns: table.bind(&Blueprint::read(&spec.schema).unwrap().declared), spec };
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let mut decoder = Decoder::new(recipe.into(), runtime.handle().clone()).unwrap();
+    let mut buffer = decoder.buffer();
+    for value in values {
+        let record = OwnedRecord { value: Some(value.clone().into()), ..Default::default() };
+        assert!(
+            decoder.decode(&Partition::new("t", 0), &record, &mut buffer, &mut Default::default()).unwrap().is_none()
+        );
+    }
+    (buffer, table)
+}
+
+/// The first three runs of sequence 7 as one file.
+fn joined(runs: &Runs, table: &mut Table) -> ParquetRecordBatchReaderBuilder<Bytes> {
+    let pieces: Vec<_> = runs.manifests(7).take(3).flat_map(|manifest| manifest.unwrap().pieces).collect();
+    let found: Vec<_> = pieces.iter().flat_map(|piece| piece.found.clone()).collect();
+    let bound = found.iter().cloned().zip(table.discover(&found)).collect();
+    let (mut joiner, mut file) = (Joiner::new(&pieces, std::sync::Arc::new(bound)), Vec::new());
+    pieces.iter().for_each(|piece| file.extend(joiner.append(piece, runs.read(7, piece).unwrap()).unwrap()));
+    file.extend(joiner.finish().unwrap());
+    let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Required);
+    ParquetRecordBatchReaderBuilder::try_new_with_options(Bytes::from(file), options).unwrap()
+}
 
 /// Writes ten rows as a run of sequence 7, in pieces of at most four.
 fn write(runs: &Runs, run: usize, first: usize) {
     let values: Vec<String> = (first..first + 10).map(|n| format!(r#"{{"t":1700000000000,"l":{n}}}"#)).collect();
-    let (buffer, _) = buffer_of(recipe(|_| {}), &values);
+    let (buffer, _) = buffer_of(&values);
     let sequence = Sequence { number: 7, spec_version: 1, start: Default::default(), end: None };
     runs.write(sequence, run, Mark { pieces: first as u64, ..Mark::default() }, buffer.finish(), 4).unwrap();
 }
@@ -38,20 +77,44 @@ fn restored(runs: &Runs) -> Vec<u64> {
 #[test]
 fn joined_pieces_keep_their_rows_field_ids_and_page_index() {
     let (_folder, runs) = three_runs();
-    let pieces: Vec<_> = runs.manifests(7).take(3).flat_map(|manifest| manifest.unwrap().pieces).collect();
-    assert_eq!(pieces.iter().map(|piece| piece.rows).collect::<Vec<_>>(), [4, 4, 2].repeat(3));
-    let (mut joiner, mut file) = (Joiner::default(), Vec::new());
-    pieces.iter().for_each(|piece| file.extend(joiner.append(runs.read(7, piece).unwrap()).unwrap()));
-    file.extend(joiner.finish().unwrap());
-
-    let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Required);
-    let reader = ParquetRecordBatchReaderBuilder::try_new_with_options(Bytes::from(file), options).unwrap();
+    let reader = joined(&runs, &mut Table::default());
+    assert_eq!(
+        reader.metadata().row_groups().iter().map(|group| group.num_rows()).collect::<Vec<_>>(),
+        [4, 4, 2].repeat(3)
+    );
     let ids: Vec<_> =
         reader.parquet_schema().columns().iter().map(|leaf| leaf.self_type().get_basic_info().id()).collect();
-    assert_eq!(ids, [1, 11, 12, 13, 14, 2, 3, 4]);
+    assert_eq!(ids, [1, 11, 12, 2, 3, 4]);
     let longs =
         reader.build().unwrap().flat_map(|batch| batch.unwrap()["l"].as_primitive::<Int64Type>().values().to_vec());
     assert!(longs.eq(0..30));
+}
+
+#[test]
+fn pieces_of_different_shapes_join_under_the_tables_columns() {
+    let folder = TempDir::new().unwrap();
+    let runs = Runs::new(folder.path().into());
+    let shapes =
+        [r#""n": 1, "tags": [1], "id": "a""#, r#""n": 2.5, "": 7"#, r#""tags": ["x", null], "n": null, "id": "b""#];
+    let mut tables = shapes.iter().enumerate().map(|(run, fields)| {
+        let (buffer, table) = buffer_of(&[format!(r#"{{"t": 1700000000, {fields}}}"#)]);
+        let sequence = Sequence { number: 7, spec_version: 1, start: Default::default(), end: None };
+        runs.write(sequence, run, Mark::default(), buffer.finish(), 4).unwrap();
+        table
+    });
+    let mut table = tables.by_ref().fold(Table::default(), |_, table| table);
+    let reader = joined(&runs, &mut table);
+    let ids = reader.parquet_schema().columns().iter().map(|leaf| leaf.self_type().get_basic_info().id());
+    assert_eq!(ids.collect::<Vec<_>>(), [1, 11, 12, 2, 3, 4, 13, 15, 16, 5]);
+    let rows = reader.build().unwrap().next().unwrap().unwrap();
+    let texts = |array: &dyn arrow_array::Array| json!(array.as_string::<i32>().iter().collect::<Vec<_>>());
+    assert_eq!(rows["n"].as_primitive::<Float64Type>().iter().collect::<Vec<_>>(), [Some(1.0), Some(2.5), None]);
+    let tags = rows["tags"].as_list::<i32>().iter().map(|list| list.map(|list| texts(&list)));
+    assert_eq!(json!(tags.collect::<Vec<_>>()), json!([["1"], null, ["x", null]]));
+    assert_eq!(
+        [texts(&rows["id"]), texts(&rows["__overflow"])],
+        [json!(["a", null, "b"]), json!([null, r#"{"":7}"#, null])]
+    );
 }
 
 #[test]
@@ -99,7 +162,7 @@ proptest! {
         let mut text = || (random.f64() >= null_share).then(|| format!("{pad}{}{pad}", random.u32(..words)).replace("10", "é").replace('0', ""));
         let texts: Vec<Option<String>> = (0..rows).map(|_| text()).collect();
         let values: Vec<String> = texts.iter().map(|text| json!({"t": 1_700_000_000, "s": text}).to_string()).collect();
-        let (_, batch) = buffer_of(recipe(|_| {}), &values).0.finish().next().unwrap();
+        let batch = buffer_of(&values).0.finish().next().unwrap().rows;
         let first = random.usize(..rows.min(20));
         let file = Encoder::new().unwrap().piece(&batch.slice(first, rows - first)).unwrap();
 

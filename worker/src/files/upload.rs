@@ -1,13 +1,15 @@
 //! Turning a complete sequence's runs into objects. Names are new on each attempt, so each is written once.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use millrace_common::http::causes;
-use millrace_common::protocol::{Content, DataFile, Service};
+use millrace_common::protocol::{Content, DataFile, MOST_COLUMN_CHUNKS, Service};
 use millrace_common::storage::{Checksum, Owner, Storage};
+use millrace_common::table::{Column, Found};
 use object_store::buffered::BufWriter;
 use object_store::path::Path;
 use tokio::io::AsyncWriteExt;
@@ -15,7 +17,7 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::Runs;
-use super::encode::Joiner;
+use super::join::{Bound, Joiner};
 use super::runs::Piece;
 use crate::task::{Setback, Upload};
 
@@ -36,7 +38,11 @@ pub struct Uploader {
 }
 
 impl Uploader {
-    pub async fn run(&self) -> Result<Vec<DataFile>> {
+    /// `bind` gives the table's column for each kind of value that was discovered.
+    pub async fn run(
+        &self,
+        bind: impl AsyncFnOnce(Vec<Found>) -> Result<Vec<Option<Column>>>,
+    ) -> Result<Vec<DataFile>> {
         let Upload { plan, sequence, runs: count, .. } = &self.upload;
         let (runs, number, count) = (self.runs.clone(), sequence.number, *count);
         let manifests = blocking(move || runs.manifests(number).take(count).collect::<io::Result<Vec<_>>>()).await?;
@@ -47,7 +53,16 @@ impl Uploader {
         let spec = &plan.recipes[&sequence.spec_version].spec;
         let (owner, attempt) =
             (Owner { pipeline_uid: plan.pipeline_uid.clone(), group: plan.group, sequence: number }, fastrand::u64(..));
-        let packed = pack(manifests.into_iter().flat_map(|manifest| manifest.pieces), spec.tuning.max_rows_per_segment);
+        let pieces: Vec<Piece> = manifests.into_iter().flat_map(|manifest| manifest.pieces).collect();
+        let mut seen = HashSet::new();
+        let found: Vec<Found> =
+            pieces.iter().flat_map(|piece| &piece.found).filter(|found| seen.insert(*found)).cloned().collect();
+        let columns = if found.is_empty() { Vec::new() } else { bind(found.clone()).await? };
+        if columns.len() != found.len() {
+            return Err(Setback::Waiting(Service::Supervisor, "the supervisor has not bound every column".into()));
+        }
+        let bound: Arc<Bound> = Arc::new(found.into_iter().zip(columns).collect());
+        let packed = pack(pieces, spec.tuning.max_rows_per_segment);
         let named = packed
             .into_iter()
             .enumerate()
@@ -55,17 +70,19 @@ impl Uploader {
         let (small, large): (Vec<_>, Vec<_>) = named.partition(|(_, pieces)| size(pieces) <= SMALL_FILE_BYTES);
         let mut files = Vec::new();
         for (batch, at_once) in [(small, SMALL_FILES_AT_ONCE), (large, 1)] {
-            let uploads = stream::iter(batch).map(|(path, pieces)| self.file(path, pieces)).buffer_unordered(at_once);
+            let uploads = stream::iter(batch)
+                .map(|(path, pieces)| self.file(path, pieces, bound.clone()))
+                .buffer_unordered(at_once);
             files.extend(uploads.try_collect::<Vec<_>>().await?);
         }
         Ok(files)
     }
 
-    async fn file(&self, path: String, pieces: Vec<Piece>) -> Result<DataFile> {
+    async fn file(&self, path: String, pieces: Vec<Piece>, bound: Arc<Bound>) -> Result<DataFile> {
         let object = BufWriter::with_capacity(self.storage.objects().clone(), Path::from(path.as_str()), PART_BYTES);
         let mut output = Output { object: object.with_max_concurrency(2), checksum: Checksum::default(), bytes: 0 };
         let (content, rows) = (pieces[0].content, pieces.iter().map(|piece| piece.rows).sum());
-        if let Err(error) = self.copy(pieces, &mut output).await {
+        if let Err(error) = self.copy(pieces, bound, &mut output).await {
             // This drops the parts of an object that does not exist yet. A finished one is never deleted here.
             let _ = output.object.abort().await;
             return Err(error);
@@ -77,16 +94,16 @@ impl Uploader {
         Ok(DataFile { path, content, rows, bytes: output.bytes, checksum: output.checksum.finish() })
     }
 
-    async fn copy(&self, pieces: Vec<Piece>, output: &mut Output) -> Result<()> {
-        let (mut joiner, alone) = (Joiner::default(), pieces.len() == 1);
+    async fn copy(&self, pieces: Vec<Piece>, bound: Arc<Bound>, output: &mut Output) -> Result<()> {
+        let (mut joiner, alone) = (Joiner::new(&pieces, bound), matches!(&pieces[..], [only] if only.found.is_empty()));
         for piece in pieces {
             if self.cancel.is_cancelled() {
                 return Err(Setback::Waiting(Service::Storage, "the upload is no longer wanted".into()));
             }
             let (runs, sequence) = (self.runs.clone(), self.upload.sequence.number);
             let next = blocking(move || {
-                let piece = runs.read(sequence, &piece)?;
-                Ok((if alone { piece } else { joiner.append(piece).map_err(io::Error::other)? }, joiner))
+                let bytes = runs.read(sequence, &piece)?;
+                Ok((if alone { bytes } else { joiner.append(&piece, bytes).map_err(io::Error::other)? }, joiner))
             });
             let bytes;
             (bytes, joiner) = next.await?;
@@ -125,19 +142,28 @@ fn size(pieces: &[Piece]) -> u64 {
 }
 
 /// The pieces of each file: those of one content, in order, for as long as the file stays within its limits.
-fn pack(pieces: impl Iterator<Item = Piece>, most_rows: u64) -> Vec<Vec<Piece>> {
-    let mut files = BTreeMap::<Content, Vec<Vec<Piece>>>::new();
+fn pack(pieces: Vec<Piece>, most_rows: u64) -> Vec<Vec<Piece>> {
+    let (mut files, mut newest) = (Vec::<Vec<Piece>>::new(), BTreeMap::<Content, (usize, HashSet<Found>)>::new());
     for piece in pieces {
-        let fits = |file: &&mut Vec<Piece>| {
+        let fits = |(index, found): &&mut (usize, HashSet<Found>)| {
+            let file = &files[*index];
             let rows = file.iter().map(|piece| piece.rows).sum::<u64>() + piece.rows;
+            // Every row group gets a chunk for each column that any of them has.
+            let columns = found.len() + piece.found.iter().filter(|one| !found.contains(one)).count();
             size(file) + piece.bytes <= LARGEST_FILE_BYTES
                 && (rows <= most_rows || !matches!(piece.content, Content::Rows(_)))
+                && (columns * (file.len() + 1)) as u64 <= MOST_COLUMN_CHUNKS
         };
-        let of_content = files.entry(piece.content).or_default();
-        match of_content.last_mut().filter(fits) {
-            Some(file) => file.push(piece),
-            None => of_content.push(vec![piece]),
+        match newest.get_mut(&piece.content).filter(fits) {
+            Some((index, found)) => {
+                found.extend(piece.found.iter().cloned());
+                files[*index].push(piece);
+            }
+            None => {
+                newest.insert(piece.content, (files.len(), piece.found.iter().cloned().collect()));
+                files.push(vec![piece]);
+            }
         }
     }
-    files.into_values().flatten().collect()
+    files
 }

@@ -89,8 +89,9 @@ impl Source {
     pub fn new(origin: protocol::Source, memory: u64, fetch_bytes: u64) -> Result<Source, KafkaError> {
         let sizing = Sizing::new(memory, fetch_bytes);
         let unusable = |error| KafkaError(format!("no Kafka consumer can be made from consumerProperties: {error}"));
+        let client = origin.connection.properties().and_then(|properties| Client::new(&sizing.settings(&properties)));
         Ok(Source {
-            client: Arc::new(Client::new(&sizing.settings(&origin.properties)).map_err(unusable)?),
+            client: Arc::new(client.map_err(unusable)?),
             origin,
             sizing,
             better_fetch_bytes: None,
@@ -108,8 +109,8 @@ impl Source {
     /// Whether a new source would be no different.
     pub fn fits(&self, wanted: &protocol::Source, memory: u64, fetch_bytes: u64) -> bool {
         let ours = &self.origin;
-        (&ours.properties, &ours.identity.cluster, ours.resets)
-            == (&wanted.properties, &wanted.identity.cluster, wanted.resets)
+        (&ours.connection, &ours.identity.cluster, ours.resets)
+            == (&wanted.connection, &wanted.identity.cluster, wanted.resets)
             && (self.sizing.memory, self.sizing.fetch_bytes) == (memory, fetch_bytes)
     }
 

@@ -4,8 +4,9 @@
 //! No row limit and no disk budget holds up the oldest sequence, since publishing it is what makes room.
 
 use millrace_common::offsets::{Partition, PerPartition};
-use millrace_common::protocol::{Anchor, Counts, Reason, Recipe};
+use millrace_common::protocol::{Anchor, Reason};
 use millrace_common::time::Moment;
+use millrace_rows::Tally;
 
 use super::Task;
 use super::held::Held;
@@ -13,10 +14,6 @@ use super::held::Held;
 /// Larger buffers make row groups no better, and cost memory.
 const LARGEST_BUFFER_BYTES: u64 = 16 << 20;
 const LARGEST_SEQUENCE_BYTES: u64 = 2 << 30;
-/// Bounds the files of one commit, and with them its SQL transaction.
-const MOST_PIECES: u64 = 1000;
-/// Bounds the Parquet footers that wide tables make.
-const MOST_COLUMN_CHUNKS: u64 = 40_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Window {
@@ -34,19 +31,7 @@ pub struct Room {
     rows: u64,
     memory_bytes: u64,
     pieces: u64,
-}
-
-/// What a run of records has added to a sequence's buffer.
-#[derive(Clone, Debug, Default)]
-pub struct Tally {
-    pub counts: Counts,
-    /// Rows by the start of their time chunk. A chunk may appear more than once.
-    pub chunk_rows: Vec<(i64, u64)>,
-    pub memory_bytes: u64,
-    /// Time chunks that are new to the buffer.
-    pub pieces: u64,
-    /// Of the run's last record.
-    pub anchor: Option<Anchor>,
+    rejects: u64,
 }
 
 /// Where reading goes on in a partition.
@@ -60,7 +45,10 @@ pub struct Resume {
 impl Room {
     #[inline]
     pub fn is_used_up_by(&self, tally: &Tally) -> bool {
-        tally.counts.rows >= self.rows || tally.memory_bytes >= self.memory_bytes || tally.pieces >= self.pieces
+        tally.counts.rows >= self.rows
+            || tally.memory_bytes >= self.memory_bytes
+            || tally.pieces >= self.pieces
+            || tally.counts.rejected >= self.rejects
     }
 }
 
@@ -135,11 +123,13 @@ impl Task {
             return None;
         }
         if held.is_open() {
-            if self.pauses.holds(held.sequence.number) || !self.lost.is_empty() || self.fullness(held).is_some() {
+            room.rejects = self.rejects_left();
+            let is_held_up = self.pauses.holds(held.sequence.number) || !self.lost.is_empty() || room.rejects == 0;
+            if is_held_up || self.fullness(held).is_some() {
                 return None;
             }
             room.rows = room.rows.min(rows_left(held));
-            room.pieces = most_pieces(&held.recipe) - held.mark.pieces;
+            room.pieces = held.recipe.most_pieces() - held.mark.pieces;
         }
         Some(room)
     }
@@ -154,7 +144,7 @@ impl Task {
         let encoding: u64 = self.persisting.iter().map(|persisting| persisting.memory_bytes).sum();
         let memory_bytes = allowed.min((2 * allowed).saturating_sub(encoding)).saturating_sub(bytes);
         let rows = tuning.max_rows_in_memory.saturating_sub(rows);
-        (rows > 0 && memory_bytes > 0).then_some(Room { rows, memory_bytes, pieces: u64::MAX })
+        (rows > 0 && memory_bytes > 0).then_some(Room { rows, memory_bytes, pieces: u64::MAX, rejects: u64::MAX })
     }
 
     /// The limit that the open sequence has reached. Only its own rows count: they are all that a checkpoint
@@ -164,7 +154,7 @@ impl Task {
         if rows_left(open) == 0 {
             Some(Reason::Rows)
         } else {
-            (open.mark.pieces >= most_pieces(&open.recipe) || open.disk_bytes() >= most_bytes).then_some(Reason::Bytes)
+            (open.mark.pieces >= open.recipe.most_pieces() || open.disk_bytes() >= most_bytes).then_some(Reason::Bytes)
         }
     }
 }
@@ -173,9 +163,4 @@ fn rows_left(open: &Held) -> u64 {
     let tuning = &open.recipe.spec.tuning;
     let in_total = tuning.max_total_rows.saturating_sub(open.mark.counts.rows);
     in_total.min(tuning.max_rows_per_segment.saturating_sub(open.largest_chunk))
-}
-
-/// The most time chunks, counted once for each persist, that a sequence may have.
-pub fn most_pieces(recipe: &Recipe) -> u64 {
-    (MOST_COLUMN_CHUNKS / (recipe.columns.len() as u64 + 4)).clamp(16, MOST_PIECES)
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use millrace_common::offsets::Offsets;
-use millrace_common::protocol::{CheckpointRequest, Fence, MAX_SEALED, Reason, Refusal, TaskStatus};
+use millrace_common::protocol::{CheckpointRequest, Fence, MAX_SEALED, Plan, Reason, Refusal, TaskStatus};
 use millrace_common::time::Moment;
 
 use super::held::Held;
@@ -96,7 +96,7 @@ impl Task {
             _ if self.pauses.by_operator => flushed.then_some(Reason::Flush),
             Some(reason) => Some(reason),
             None if flushed => Some(Reason::Flush),
-            None if salvage => Some(Reason::Change),
+            None if salvage || self.rejects_left() == 0 => Some(Reason::Change),
             None => (now >= moved_since + period).then_some(Reason::Time),
         }
     }
@@ -122,7 +122,10 @@ impl Task {
     }
 
     fn stale(&self, message: &str) -> Refusal {
-        Refusal::Stale { message: message.to_owned(), plan: Some(self.plan.clone()) }
+        // The state, without the parts of the spec, which may hold secrets.
+        let mut plan = Plan { recipes: Default::default(), ..Plan::clone(&self.plan) };
+        plan.source.connection = Default::default();
+        Refusal::Stale { message: message.to_owned(), plan: Some(plan.into()) }
     }
 
     /// An operator's pause holds until an operator lifts it.

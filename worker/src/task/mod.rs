@@ -8,11 +8,12 @@ mod admission;
 mod checkpoints;
 mod held;
 mod publishing;
+mod tolerance;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-pub use admission::{Resume, Room, Tally, Window, most_pieces};
+pub use admission::{Resume, Room, Window};
 use checkpoints::{Asking, Pauses};
 use held::Held;
 pub use held::{Mark, Restored};
@@ -22,8 +23,10 @@ use millrace_common::protocol::{
     TaskStatus,
 };
 use millrace_common::time::{Backoff, Moment};
+pub use millrace_rows::Tally;
 use publishing::Publishing;
 pub use publishing::Upload;
+use tolerance::Tolerance;
 
 /// The supervisor's answer to a call: the current plan, or a refusal that may carry it.
 pub type Answer = Result<Option<Arc<Plan>>, Refusal>;
@@ -109,6 +112,7 @@ pub struct Task {
     pauses: Pauses,
     asking: Asking,
     publishing: Publishing,
+    tolerance: Tolerance,
     /// The counts of sequences that it no longer holds.
     past: Counts,
     troubles: BTreeMap<Service, String>,
@@ -153,6 +157,7 @@ impl Task {
             pauses: Pauses::default(),
             asking: Asking::default(),
             publishing: Publishing::default(),
+            tolerance: Tolerance::default(),
             past: Counts::default(),
             troubles: BTreeMap::new(),
             read_failure: None,
@@ -191,6 +196,7 @@ impl Task {
             Event::Quit => self.stopping = Some(Stopping::Quit),
         }
         self.pauses.expire(now);
+        self.renew_tolerance(now);
         self.disk_retry.take_if(|at| *at <= now);
         self.persist_what_is_due(now);
         self.ask_if_due(now);
@@ -238,6 +244,7 @@ impl Task {
             troubles.remove(&Service::Supervisor);
         }
         troubles.extend(self.read_failure.clone().map(|failure| (Service::Kafka, failure)));
+        troubles.extend(self.intolerance().map(|cause| (Service::Operator, cause)));
         Report {
             task: self.id.clone(),
             plan: self.plan.version,
@@ -285,6 +292,7 @@ impl Task {
         let kept: Vec<Option<Held>> = kept.collect();
         for gone in before {
             self.past += gone.mark.counts;
+            self.tolerance.remember(&gone);
             self.troubles.clear();
             self.effects.push(Effect::Rewind { sequence: gone.sequence.number, keep: 0 });
             // Its number can only come back after a restore from a backup, and then as other work.

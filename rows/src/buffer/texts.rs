@@ -57,6 +57,10 @@ impl Default for Texts {
 }
 
 impl Texts {
+    pub fn plain() -> Texts {
+        Texts::Plain(StringBuilder::with_capacity(0, 0))
+    }
+
     #[inline(always)]
     pub fn append(&mut self, text: Option<&str>) {
         match (&mut *self, text) {

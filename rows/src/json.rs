@@ -3,13 +3,15 @@
 //! Records of a topic mostly have their keys in one order. So each key remembers the one that came after it last
 //! time, and the next key is usually recognised by one comparison, with no parsing and no hashing.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use millrace_common::names::quote;
 
-use super::cell::{Cell, Span, unescape};
+use crate::cell::{Cell, Span};
+use crate::row::{BIN, Row};
 
 pub const MAX_DEPTH: usize = 256;
+/// What a double can be and JSON cannot say.
+pub const NON_NUMBERS: [&str; 4] = ["NaN", "Infinity", "+Infinity", "-Infinity"];
 /// Keys that no column wants are predicted too, up to this many and this long.
 const MAX_LEARNT_KEYS: usize = 1000;
 const MAX_LEARNT_KEY_BYTES: usize = 200;
@@ -20,7 +22,6 @@ const NO_KEY: usize = 0;
 struct Key {
     /// `"name":`
     spelling: Spelling,
-    /// The slot after the last is a bin for unwanted values.
     slot: usize,
     next: usize,
 }
@@ -60,19 +61,27 @@ impl Spelling {
 pub struct Scanner {
     keys: Vec<Key>,
     by_name: HashMap<Box<str>, usize>,
-    cells: Vec<Cell>,
+    /// The keys that are remembered only to be skipped.
+    unwanted: usize,
+    /// Whether a field at the top level may be one of [`NON_NUMBERS`].
+    takes_non_numbers: bool,
     scratch: String,
 }
 
-/// Where the next object of a record begins. A record is one object, several in a row, or a list of them.
+/// What is left of a record, which is one object, several in a row, or a list of them.
+#[derive(Clone, Copy, Default)]
 pub struct Objects {
-    next: Option<usize>,
+    pub next: Option<usize>,
+    end: usize,
     in_list: bool,
 }
 
 impl Objects {
-    pub fn is_done(&self) -> bool {
-        self.next.is_none()
+    pub fn within(text: &str, part: std::ops::Range<usize>) -> Objects {
+        let bytes = &text.as_bytes()[..part.end];
+        let start = skip_space(bytes, part.start);
+        let in_list = bytes.get(start) == Some(&b'[');
+        Objects { next: Some(skip_space(bytes, start + usize::from(in_list))), end: part.end, in_list }
     }
 }
 
@@ -82,36 +91,19 @@ struct Syntax(&'static str, usize);
 type Scanned<T> = Result<T, Syntax>;
 
 impl Scanner {
-    /// The value of `names[n]` goes to slot `n`.
-    pub fn new(names: &[&str]) -> Scanner {
-        let bin = names.len();
+    pub fn new(takes_non_numbers: bool) -> Scanner {
         // The byte 0xFF is in no UTF-8 text, so this key is never recognised.
-        let keys = vec![Key { spelling: Spelling::new(&[0xFF]), slot: bin, next: NO_KEY }];
-        let mut scanner =
-            Scanner { keys, by_name: HashMap::new(), cells: vec![Cell::Null; bin + 1], scratch: String::new() };
-        for (slot, name) in names.iter().enumerate() {
-            scanner.learn((*name).into(), slot);
-        }
-        scanner
+        let keys = vec![Key { spelling: Spelling::new(&[0xFF]), slot: BIN, next: NO_KEY }];
+        Scanner { keys, by_name: HashMap::default(), unwanted: 0, takes_non_numbers, scratch: String::new() }
     }
 
-    /// Of the object that was scanned last. Of a repeated key the last value wins.
-    pub fn cells(&self) -> &[Cell] {
-        &self.cells
-    }
-
-    /// Scans a record's first object. The record must be shorter than 4 GiB.
-    pub fn first(&mut self, text: &str) -> Result<Objects, String> {
-        let start = skip_space(text.as_bytes(), 0);
-        let in_list = text.as_bytes().get(start) == Some(&b'[');
-        let mut objects = Objects { next: Some(skip_space(text.as_bytes(), start + usize::from(in_list))), in_list };
-        self.next(text, &mut objects)?;
-        Ok(objects)
-    }
-
-    pub fn next(&mut self, text: &str, objects: &mut Objects) -> Result<(), String> {
+    /// Scans the next object of the row's text into its cells. Of a repeated key the last value wins.
+    pub fn next(&mut self, row: &mut Row, objects: &mut Objects) -> Result<(), String> {
+        let all = std::mem::take(&mut row.text);
+        let (text, start) = (&all[..objects.end], objects.next.take().unwrap_or(objects.end));
         let bytes = text.as_bytes();
-        let scanned = self.object(text, objects.next.unwrap_or(text.len())).and_then(|end| {
+        let scanned = self.object(text, start, row).and_then(|end| {
+            row.whole = Some(Span::new(start, end));
             let at = skip_space(bytes, end);
             match bytes.get(at) {
                 None if !objects.in_list => Ok(None),
@@ -122,17 +114,15 @@ impl Scanner {
                 _ => Err(Syntax("a comma or ]", at)),
             }
         });
-        objects.next = scanned.map_err(|Syntax(expected, at)| {
-            let found = text.get(at..).filter(|rest| !rest.is_empty()).map_or("its end".to_owned(), quote);
-            format!("the record is not a JSON object: at byte {at}, expected {expected} but found {found}")
-        })?;
+        let scanned = scanned.map_err(|syntax| format!("the record is not a JSON object: {}", syntax.describe(text)));
+        row.text = all;
+        objects.next = scanned?;
         Ok(())
     }
 
     /// Returns the position after the object.
-    fn object(&mut self, text: &str, start: usize) -> Scanned<usize> {
+    fn object(&mut self, text: &str, start: usize, row: &mut Row) -> Scanned<usize> {
         let bytes = text.as_bytes();
-        self.cells.fill(Cell::Null);
         let mut at = skip_space(bytes, expect(bytes, start, b'{', "{")?);
         if bytes.get(at) == Some(&b'}') {
             return Ok(at + 1);
@@ -140,13 +130,12 @@ impl Scanner {
         let mut key = NO_KEY;
         loop {
             let predicted = self.keys[key].next;
-            let spelling = &self.keys[predicted].spelling;
+            let Key { spelling, slot, .. } = &self.keys[predicted];
             (key, at) = if spelling.begins(&bytes[at..]) {
-                (predicted, at + spelling.bytes.len())
+                (predicted, field(bytes, at + spelling.bytes.len(), self.takes_non_numbers, &mut row.cells[*slot])?)
             } else {
-                self.key(text, at, key)?
+                self.unpredicted(text, at, key, row)?
             };
-            at = value(bytes, skip_space(bytes, at), 1, &mut self.cells[self.keys[key].slot])?;
             at = skip_space(bytes, at);
             match bytes.get(at) {
                 Some(b',') => at = skip_space(bytes, at + 1),
@@ -156,36 +145,87 @@ impl Scanner {
         }
     }
 
-    /// Reads a key that was not the predicted one, and its colon.
-    #[cold]
-    fn key(&mut self, text: &str, at: usize, previous: usize) -> Scanned<(usize, usize)> {
-        let (cell, end) = key(text.as_bytes(), at)?;
-        let name = match cell {
-            Cell::Escaped(span) => {
-                unescape(span.of(text), &mut self.scratch);
-                self.scratch.as_str()
-            }
-            plain => plain.text(text, &mut self.scratch).0,
-        };
-        let bin = self.cells.len() - 1;
+    /// Reads a key that was not the predicted one, and its value.
+    #[inline(never)]
+    fn unpredicted(&mut self, text: &str, at: usize, previous: usize, row: &mut Row) -> Scanned<(usize, usize)> {
+        let (name, colon) = key(text.as_bytes(), at)?;
+        let mut cell = Cell::Null;
+        let end = field(text.as_bytes(), colon, self.takes_non_numbers, &mut cell)?;
+        let name = name.text(text, &mut self.scratch).0;
         let found = match self.by_name.get(name) {
             Some(known) => *known,
-            None if self.keys.len() <= bin + MAX_LEARNT_KEYS && name.len() <= MAX_LEARNT_KEY_BYTES => {
-                let name = name.into();
-                self.learn(name, bin)
-            }
-            None => return Ok((NO_KEY, end)),
+            None => match row.place(name) {
+                None => {
+                    cell.write_member(name, text, &mut row.overflow);
+                    return Ok((NO_KEY, end));
+                }
+                Some(BIN) if self.unwanted == MAX_LEARNT_KEYS || name.len() > MAX_LEARNT_KEY_BYTES => {
+                    return Ok((NO_KEY, end));
+                }
+                Some(slot) => {
+                    let spelling = Spelling::new(format!("{}:", serde_json::Value::from(name)).as_bytes());
+                    self.unwanted += usize::from(slot == BIN);
+                    self.by_name.insert(name.into(), self.keys.len());
+                    self.keys.push(Key { spelling, slot, next: NO_KEY });
+                    self.keys.len() - 1
+                }
+            },
         };
+        row.cells[self.keys[found].slot] = cell;
         self.keys[previous].next = found;
         Ok((found, end))
     }
+}
 
-    fn learn(&mut self, name: Box<str>, slot: usize) -> usize {
-        let spelling = Spelling::new(format!("{}:", serde_json::Value::from(&*name)).as_bytes());
-        self.by_name.insert(name, self.keys.len());
-        self.keys.push(Key { spelling, slot, next: NO_KEY });
-        self.keys.len() - 1
+impl Syntax {
+    fn describe(self, text: &str) -> String {
+        let Syntax(expected, at) = self;
+        let rest = text.get(at..).filter(|rest| !rest.is_empty());
+        let is_non_number = non_number(text.as_bytes().get(at..).unwrap_or_default()).is_some();
+        let hint = if is_non_number { "; to take that, set ALLOW_NON_NUMERIC_NUMBERS in featureSpec" } else { "" };
+        format!("at byte {at}, expected {expected} but found {}{hint}", rest.map_or("its end".to_owned(), quote))
     }
+}
+
+pub fn non_number(bytes: &[u8]) -> Option<&'static str> {
+    NON_NUMBERS.into_iter().find(|word| bytes.starts_with(word.as_bytes()))
+}
+
+/// The one value that a text is.
+pub fn parse(text: &str) -> Result<Cell, String> {
+    let (bytes, mut cell) = (text.as_bytes(), Cell::Null);
+    let end = value(bytes, skip_space(bytes, 0), 0, &mut cell).map(|end| skip_space(bytes, end));
+    let whole = end.and_then(|end| if end == bytes.len() { Ok(cell) } else { Err(Syntax("the end", end)) });
+    whole.map_err(|syntax| syntax.describe(text))
+}
+
+/// The keys and values of an object that is valid JSON, or the elements of a list, with null for keys.
+pub fn children(text: &str, parent: Span) -> impl Iterator<Item = (Cell, Cell)> + '_ {
+    let bytes = &text.as_bytes()[..parent.end as usize];
+    let (mut at, is_object) = (parent.start as usize, parent.of(text).starts_with('{'));
+    std::iter::from_fn(move || {
+        let (mut name, mut cell) = (Cell::Null, Cell::Null);
+        at = skip_space(bytes, Some(at + 1).filter(|next| *next < bytes.len())?);
+        if is_object {
+            (name, at) = key(bytes, at).ok()?;
+        }
+        at = skip_space(bytes, field(bytes, at, true, &mut cell).ok()?);
+        Some((name, cell))
+    })
+}
+
+pub fn write_string(text: &str, output: &mut String) {
+    if next_special(text.as_bytes(), 0) == text.len() {
+        output.extend(["\"", text, "\""]);
+    } else {
+        output.push_str(&serde_json::Value::from(text).to_string());
+    }
+}
+
+/// Turns the comma after the last member of a list or an object into its end.
+pub fn close(output: &mut String, bracket: char) {
+    output.truncate(output.len() - usize::from(output.ends_with(',')));
+    output.push(bracket);
 }
 
 #[inline(always)]
@@ -204,8 +244,14 @@ fn expect(bytes: &[u8], at: usize, byte: u8, name: &'static str) -> Scanned<usiz
     if bytes.get(at) == Some(&byte) { Ok(at + 1) } else { Err(Syntax(name, at)) }
 }
 
-fn span(start: usize, end: usize) -> Span {
-    Span { start: start as u32, end: end as u32 }
+#[inline(always)]
+fn field(bytes: &[u8], at: usize, takes_non_numbers: bool, cell: &mut Cell) -> Scanned<usize> {
+    let at = skip_space(bytes, at);
+    value(bytes, at, 1, cell).or_else(|syntax| {
+        let word = non_number(&bytes[at..]).filter(|_| takes_non_numbers).ok_or(syntax)?;
+        *cell = Cell::Number(Span::new(at, at + word.len()));
+        Ok(at + word.len())
+    })
 }
 
 fn key(bytes: &[u8], at: usize) -> Scanned<(Cell, usize)> {
@@ -225,11 +271,11 @@ fn value(bytes: &[u8], at: usize, depth: usize, cell: &mut Cell) -> Scanned<usiz
         [b't', b'r', b'u', b'e', ..] => (*cell, end) = (Cell::Boolean(true), at + 4),
         [b'-' | b'0'..=b'9', ..] => {
             end = number(bytes, at)?;
-            *cell = Cell::Number(span(at, end));
+            *cell = Cell::Number(Span::new(at, end));
         }
         [b'{' | b'[', ..] => {
             end = nested(bytes, at, depth + 1)?;
-            *cell = Cell::Nested(span(at, end));
+            *cell = Cell::Nested(Span::new(at, end));
         }
         _ => return Err(Syntax("a value", at)),
     }
@@ -244,7 +290,7 @@ fn string(bytes: &[u8], start: usize, cell: &mut Cell) -> Scanned<usize> {
         at = next_special(bytes, at);
         match &bytes[at..] {
             [b'"', ..] => {
-                *cell = if escaped { Cell::Escaped(span(start, at)) } else { Cell::Text(span(start, at)) };
+                *cell = if escaped { Cell::Escaped(Span::new(start, at)) } else { Cell::Text(Span::new(start, at)) };
                 return Ok(at + 1);
             }
             [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => at += 2,

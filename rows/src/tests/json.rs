@@ -1,95 +1,24 @@
-use arrow_array::cast::AsArray;
-use arrow_array::types::{Float32Type, Float64Type, Int64Type, TimestampMicrosecondType};
-use arrow_array::{Array, RecordBatch};
-use arrow_schema::DataType;
-use millrace_common::kafka::OwnedRecord;
-use millrace_common::protocol::{Content, Counts};
-use millrace_common::spec::Submission;
-use millrace_common::{rejects, table};
 use proptest::prelude::*;
-use serde_json::{Value, json};
 
 use super::*;
-
-const TIME: i64 = 1_700_000_000_000;
+use crate::cell::Cell;
+use crate::json::{Objects, Scanner};
+use crate::row::{Role, Row};
 
 /// The dimensions are `s`, `l`, `f` and `d`, of the types that begin with those letters.
-pub fn recipe(change: impl FnOnce(&mut Value)) -> Arc<Recipe> {
+fn typed(mut changes: Value) -> Value {
     let typed = ["string", "long", "float", "double"].map(|kind| json!({"name": &kind[..1], "type": kind}));
-    let mut spec = json!({
-        "type": "kafka",
-        "dataSchema": {
-            "dataSource": "t", "timestampSpec": {"column": "t"},
-            "dimensionsSpec": {"dimensions": typed}, "granularitySpec": {"rollup": false}
-        },
-        "ioConfig": {"topic": "t", "inputFormat": {"type": "json"}, "consumerProperties": {"bootstrap.servers": "a:1"}}
-    });
-    change(&mut spec);
-    let spec = Submission::parse(&spec).unwrap().spec;
-    Arc::new(Recipe { columns: table::bind(&mut Vec::new(), &spec.schema.dimensions), spec })
-}
-
-/// The records get the offsets 0, 1, 2… and the Kafka timestamp `TIME`.
-pub fn buffer_of(recipe: Arc<Recipe>, values: &[impl AsRef<[u8]>]) -> (Buffer, Tally) {
-    let (mut decoder, mut buffer, mut tally) = (Decoder::new(recipe.clone()), Buffer::new(recipe), Tally::default());
-    for (offset, value) in (0..).zip(values) {
-        let record = OwnedRecord {
-            offset,
-            value: Some(value.as_ref().into()),
-            timestamp_millis: Some(TIME),
-            ..Default::default()
-        };
-        decoder.decode(&Partition::new("t", 0), &record, &mut buffer, &mut tally);
-    }
-    assert!(tally.counts.add_up(), "{tally:?}");
-    (buffer, tally)
-}
-
-#[derive(Default)]
-struct Decoded {
-    /// Each as `[microseconds, s, l, f, d]`.
-    rows: Vec<Value>,
-    causes: Vec<String>,
-    counts: Counts,
-}
-
-fn cell(batch: &RecordBatch, column: usize, row: usize) -> Value {
-    let array = batch.column(column);
-    match array.data_type() {
-        _ if array.is_null(row) => Value::Null,
-        DataType::Utf8 => array.as_string::<i32>().value(row).into(),
-        DataType::Dictionary(..) => {
-            let coded = array.as_any_dictionary();
-            coded.values().as_string::<i32>().value(coded.normalized_keys()[row]).into()
-        }
-        DataType::Int64 => array.as_primitive::<Int64Type>().value(row).into(),
-        DataType::Float32 => array.as_primitive::<Float32Type>().value(row).to_string().into(),
-        DataType::Float64 => array.as_primitive::<Float64Type>().value(row).to_string().into(),
-        _ => array.as_primitive::<TimestampMicrosecondType>().value(row).into(),
-    }
-}
-
-fn decode_with(recipe: Arc<Recipe>, values: &[impl AsRef<[u8]>]) -> Decoded {
-    let (buffer, tally) = buffer_of(recipe, values);
-    let mut decoded = Decoded { counts: tally.counts, ..Decoded::default() };
-    for (content, batch) in &buffer.finish().collect::<Vec<_>>() {
-        match content {
-            Content::Rows(_) => decoded
-                .rows
-                .extend((0..batch.num_rows()).map(|row| (0..5).map(|at| cell(batch, at, row)).collect::<Value>())),
-            _ => decoded.causes.extend(rejects::read(batch).unwrap().map(|reject| reject.error.to_owned())),
-        }
-    }
-    decoded
+    changes["dataSchema"]["dimensionsSpec"] = json!({"dimensions": typed, "useSchemaDiscovery": false});
+    changes
 }
 
 fn decode(values: &[impl AsRef<[u8]>]) -> Decoded {
-    decode_with(recipe(|_| {}), values)
+    run(typed(json!({})), values)
 }
 
 #[test]
 fn values_are_coerced_and_a_loss_is_never_silent() {
-    // The dimension, its JSON, the cell (floats as text), and whether the record is also a reject.
+    // The dimension, its JSON, the cell, and whether the record is also a reject.
     for (name, value, wanted, lossy) in [
         ("l", "12", json!(12), false),
         ("l", r#""12""#, json!(12), false),
@@ -103,12 +32,14 @@ fn values_are_coerced_and_a_loss_is_never_silent() {
         ("l", r#""1,200""#, json!(null), true),
         ("l", r#""""#, json!(null), true),
         ("l", "[1]", json!(null), true),
-        ("d", r#""12.5""#, json!("12.5"), false),
+        ("d", r#""12.5""#, json!(12.5), false),
         ("d", r#""NaN""#, json!("NaN"), false),
         ("d", r#""inf""#, json!(null), true),
+        ("d", "9007199254740993", json!(9_007_199_254_740_992.0), true),
+        ("d", "1e22", json!(1e22), false),
         ("d", "1e999", json!(null), true),
         ("d", "true", json!(null), true),
-        ("f", "0.1", json!("0.1"), false),
+        ("f", "0.1", json!(0.1), false),
         ("f", "1e39", json!(null), true),
         ("s", "12.50", json!("12.50"), false),
         ("s", "false", json!("false"), false),
@@ -118,7 +49,7 @@ fn values_are_coerced_and_a_loss_is_never_silent() {
         ("s", r#""first", "\u0073": "last""#, json!("last"), false),
     ] {
         let decoded = decode(&[format!(r#"{{"t": {TIME}, "{name}": {value}}}"#)]);
-        assert_eq!(decoded.rows[0][1 + "slfd".find(name).unwrap()], wanted, "{name}: {value}");
+        assert_eq!(decoded.rows[0][name], wanted, "{name}: {value}");
         assert_eq!((decoded.causes.len(), decoded.counts.coerced), (lossy.into(), lossy.into()), "{name}: {value}");
     }
 }
@@ -136,12 +67,13 @@ fn a_bad_record_costs_only_itself_and_its_cause_quotes_it() {
         (br#"{"t":"yesterday","s":"x"}"#, r#""yesterday" is not an ISO 8601 time"#),
         (br#"{"t":true}"#, "neither text nor a number"),
         (b"{\"t\":1700000000000,\"s\":\"\xff\"}", "not UTF-8: byte 24 is 0xff"),
+        (br#"{"t":1700000000000,"d":NaN}"#, "ALLOW_NON_NUMERIC_NUMBERS"),
         (deep.as_bytes(), "at most 256 levels"),
         (half_good.as_bytes(), "never"),
         (&huge, "the limit is"),
     ] {
         let decoded = decode(&[good.as_bytes(), bad, good.as_bytes()]);
-        assert_eq!(decoded.rows, vec![json!([TIME * 1000, "good", null, null, null]); 2]);
+        assert_eq!(decoded.rows, vec![json!({"s": "good"}); 2]);
         assert!(decoded.causes.len() == 1 && decoded.causes[0].contains(cause), "{:?}", decoded.causes);
     }
 }
@@ -151,21 +83,55 @@ fn a_record_may_hold_several_objects() {
     let object = |n| format!("{{\r\n  \"t\" : {TIME},\r\n  \"l\" : {n}\r\n}}");
     let decoded =
         decode(&[format!("\u{FEFF}{}\n{}\n", object(1), object(2)), format!("[{}, {}]", object(3), object(4))]);
-    assert_eq!(decoded.rows.iter().map(|row| &row[2]).collect::<Vec<_>>(), [1, 2, 3, 4]);
+    assert_eq!(decoded.rows.iter().map(|row| &row["l"]).collect::<Vec<_>>(), [1, 2, 3, 4]);
     assert_eq!((decoded.counts.records, decoded.counts.stored, decoded.counts.rows), (2, 2, 4));
 }
 
 #[test]
 fn the_time_window_is_measured_from_the_records_own_timestamp() {
-    let recipe = recipe(|spec| {
-        spec["ioConfig"]["lateMessageRejectionPeriod"] = "PT1H".into();
-        spec["ioConfig"]["earlyMessageRejectionPeriod"] = "PT1S".into();
-        spec["dataSchema"]["granularitySpec"]["queryGranularity"] = "second".into();
+    let changes = json!({
+        "ioConfig": {"lateMessageRejectionPeriod": "PT1H", "earlyMessageRejectionPeriod": "PT1S"},
+        "dataSchema": {"granularitySpec": {"queryGranularity": "second"}}
     });
     let decoded =
-        decode_with(recipe, &[-3_600_001, -3_600_000, 999, 1001].map(|shift| format!(r#"{{"t":{}}}"#, TIME + shift)));
-    assert_eq!(decoded.rows.iter().map(|row| &row[0]).collect::<Vec<_>>(), [(TIME - 3_600_000) * 1000, TIME * 1000]);
+        run(changes, &[-3_600_001, -3_600_000, 999, 1001].map(|shift| format!(r#"{{"t":{}}}"#, TIME + shift)));
+    assert_eq!(decoded.times, [TIME - 3_600_000, TIME]);
     assert_eq!((decoded.counts.dropped, decoded.counts.rejected), (2, 0));
+}
+
+#[test]
+fn the_options_decide_what_a_bad_line_costs() {
+    let record = format!("{{\"t\":{TIME},\"l\":1}}\r\n\n{{\"t\":\n{{\"t\":{TIME},\"l\":3}}\n");
+    for (option, wanted) in
+        [("keepNullColumns", json!([])), ("useJsonNodeReader", json!([1])), ("assumeNewlineDelimited", json!([1, 3]))]
+    {
+        let decoded = run(typed(json!({"ioConfig": {"inputFormat": {option: true}}})), &[&record]);
+        assert_eq!((decoded.column("l"), decoded.causes.len()), (wanted, 1), "{option}");
+    }
+}
+
+#[test]
+fn a_registrys_frame_is_passed_over() {
+    let framed = [&b"\0\0\0\x01\x7b"[..], format!(r#"{{"t":{TIME},"l":1}}"#).as_bytes()].concat();
+    assert_eq!(decode(&[framed]).rows, [json!({"l": 1})]);
+}
+
+#[test]
+fn jacksons_features_are_taken_only_when_switched_on() {
+    for (feature, fields, wanted) in [
+        ("ALLOW_COMMENTS", "/* a */ \"a\": \"//\" // b\n", json!("//")),
+        ("ALLOW_YAML_COMMENTS", "\"a\": 1 # b\n", json!(1)),
+        ("ALLOW_SINGLE_QUOTES", r#"'a': 'it\'s "so"'"#, json!("it's \"so\"")),
+        ("ALLOW_UNQUOTED_FIELD_NAMES", "a : {b_1: true}", json!({"b_1": true})),
+        ("ALLOW_UNQUOTED_CONTROL_CHARS", "\"a\": \"x\ty\n\"", json!("x\ty\n")),
+        ("ALLOW_BACKSLASH_ESCAPING_ANY_CHARACTER", r#""a": "\q\n""#, json!("q\n")),
+        ("ALLOW_NUMERIC_LEADING_ZEROS", r#""a": [-007, 0, 00.5]"#, json!([-7.0, 0.0, 0.5])),
+        ("ALLOW_NON_NUMERIC_NUMBERS", r#""b": NaN, "a": {"c": -Infinity}"#, json!({"c": "-Infinity"})),
+        ("ALLOW_TRAILING_COMMA", r#""a": [1, ],"#, json!([1])),
+    ] {
+        let with = |on| run(json!({"ioConfig": {"inputFormat": {"featureSpec": {feature: on}}}}), &[event(fields)]);
+        assert_eq!((with(true).column("a"), with(false).causes.len()), (json!([wanted]), 1), "{feature}");
+    }
 }
 
 fn any_object() -> impl Strategy<Value = String> {
@@ -208,15 +174,19 @@ proptest! {
     #[test]
     fn the_scanner_agrees_with_serde_json(texts in prop::collection::vec(any_text(), 1..5)) {
         let (names, scratch) = (["a", "b", "é\""], &mut String::new());
-        let mut scanner = Scanner::new(&names);
+        let (mut scanner, mut row) = (Scanner::new(false), Row::new(Role::Unlisted, true));
+        let slots = names.map(|name| row.slot(name));
         for text in &texts {
-            let ours = scanner.first(text).is_ok_and(|objects| objects.is_done());
+            row.clear(0);
+            row.text.push_str(text);
+            let mut objects = Objects::within(text, 0..text.len());
+            let ours = scanner.next(&mut row, &mut objects).is_ok() && objects.next.is_none();
             let is_object = text.starts_with('{') || text.starts_with(" {");
             let valid = serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
             prop_assert_eq!(ours && is_object, valid && is_object, "{}", text);
             // serde_json also refuses numbers past the range of a double, but only when it builds them.
             let Ok(theirs @ Value::Object(_)) = serde_json::from_str(text) else { continue };
-            for (name, cell) in names.iter().zip(scanner.cells()) {
+            for (name, cell) in names.iter().zip(slots.map(|slot| row.cells[slot])) {
                 let found = match (cell, cell.text(text, scratch).0) {
                     (Cell::Text(_) | Cell::Escaped(_), string) => Value::from(string),
                     (_, json) => serde_json::from_str(json).unwrap(),
@@ -224,6 +194,21 @@ proptest! {
                 prop_assert_eq!(&found, &theirs[name], "{}", text);
             }
         }
+    }
+
+    #[test]
+    fn discovery_gives_back_what_serde_json_reads(text in any_object()) {
+        let mut wanted: serde_json::Map<String, Value> = serde_json::from_str(&text).unwrap();
+        wanted.retain(|_, value| !value.is_null());
+        let timeless = json!({"dataSchema": {"timestampSpec": {"missingValue": "2024-01-01"}}});
+        let Value::Object(mut row) = run(timeless, &[&text]).rows.remove(0) else { panic!() };
+        let overflow = row.remove("__overflow").unwrap_or_default();
+        for (name, value) in wanted {
+            let found = row.remove(&name).unwrap_or_else(|| overflow[&name].clone());
+            // The elements of a mixed list widen.
+            prop_assert!(found == value || found.as_array().map(Vec::len) == value.as_array().map(Vec::len).or(Some(usize::MAX)), "{}", text);
+        }
+        prop_assert!(row.is_empty(), "{}", text);
     }
 
     #[test]

@@ -1,0 +1,79 @@
+//! Which records a file accounts for. Segments, rejects and drops have a position in each row. Records that have no
+//! row of their own are listed as ranges in a file of positions.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Int32Type, Int64Type};
+use arrow_array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
+use arrow_schema::{DataType, Schema};
+
+use crate::offsets::Partition;
+use crate::protocol::Content;
+use crate::table::{OFFSET, PARTITION, TOPIC, field};
+
+#[derive(Default)]
+pub struct PositionsBuilder(Vec<(Partition, Range<i64>)>);
+
+impl PositionsBuilder {
+    /// Returns about how many bytes that has taken.
+    #[inline]
+    pub fn append(&mut self, partition: &Partition, offset: i64) -> usize {
+        match self.0.last_mut() {
+            Some((last, range)) if range.end == offset && last == partition => {
+                range.end += 1;
+                0
+            }
+            _ => {
+                self.0.push((partition.clone(), offset..offset + 1));
+                64 + partition.topic.len()
+            }
+        }
+    }
+
+    pub fn finish(self) -> RecordBatch {
+        let (partitions, ranges) = (|| self.0.iter().map(|entry| &entry.0), || self.0.iter().map(|entry| &entry.1));
+        let columns: Vec<ArrayRef> = vec![
+            Arc::new(StringArray::from_iter_values(partitions().map(|partition| &*partition.topic))),
+            Arc::new(Int32Array::from_iter_values(partitions().map(|partition| partition.number))),
+            Arc::new(Int64Array::from_iter_values(ranges().map(|range| range.start))),
+            Arc::new(Int64Array::from_iter_values(ranges().map(|range| range.end))),
+        ];
+        let kinds = [DataType::Utf8, DataType::Int32, DataType::Int64, DataType::Int64];
+        let fields = (1..)
+            .zip(self::columns(Content::Positions))
+            .zip(kinds)
+            .map(|((id, name), kind)| field(id, name, kind, false));
+        RecordBatch::try_new(Arc::new(Schema::new(fields.collect::<Vec<_>>())), columns)
+            .expect("the columns follow the schema")
+    }
+}
+
+/// The columns to read for [`read`].
+pub fn columns(content: Content) -> &'static [&'static str] {
+    match content {
+        Content::Rows(_) => &[TOPIC, PARTITION, OFFSET],
+        Content::Rejects | Content::Drops => &["topic", "partition", "offset"],
+        Content::Positions => &["topic", "partition", "offset", "end"],
+    }
+}
+
+/// The topic, partition and offsets of each row in a batch that starts with [`columns`]. Rolled-up rows have none.
+pub fn read(batch: &RecordBatch) -> impl Iterator<Item = (&str, i32, Range<i64>)> {
+    let rows = || {
+        let [topics, partitions, offsets, ..] = batch.columns() else { return None };
+        let (topics, partitions) = (topics.as_string_opt::<i32>()?, partitions.as_primitive_opt::<Int32Type>()?);
+        let offsets = offsets.as_primitive_opt::<Int64Type>()?;
+        let ends = batch.column_by_name("end").and_then(|ends| ends.as_primitive_opt::<Int64Type>());
+        Some((0..batch.num_rows()).map(move |row| {
+            let start = offsets.value(row);
+            (
+                topics.value(row),
+                partitions.value(row),
+                start..ends.map_or(start.saturating_add(1), |ends| ends.value(row)),
+            )
+        }))
+    };
+    rows().into_iter().flatten()
+}

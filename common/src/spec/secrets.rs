@@ -1,0 +1,112 @@
+//! The secrets in a spec: masked in all that is shown, and put back when a masked spec is posted again.
+
+use serde_json::Value;
+use url::Url;
+
+use super::SpecError;
+use super::object::shown_key;
+
+pub const MASK: &str = "********";
+/// The objects whose keys are a client's settings. Elsewhere a word such as "password" is a name in the data.
+const SETTINGS: [&str; 5] = ["consumerProperties", "producerProperties", "config", "headers", "context"];
+
+pub fn is_secret(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    ["password", "secret", "token", "jaas", "user.info"].iter().any(|word| name.contains(word))
+        || name.ends_with(".key")
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    Plain,
+    Url,
+    Settings,
+    Secret,
+}
+
+impl Place {
+    fn of(self, key: &str) -> Place {
+        match (self, key) {
+            // These hold the names of providers and variables, and not their values.
+            (_, "type" | "variable" | "variables") => Place::Plain,
+            (Place::Secret, _) | (_, "headers") => Place::Secret,
+            (Place::Settings, _) if is_secret(key) => Place::Secret,
+            (_, "url" | "urls" | "descriptor") => Place::Url,
+            (Place::Settings, _) => Place::Settings,
+            _ if SETTINGS.contains(&key) => Place::Settings,
+            _ => Place::Plain,
+        }
+    }
+}
+
+pub fn masked(document: &Value) -> Value {
+    mask(document, Place::Plain)
+}
+
+fn mask(value: &Value, place: Place) -> Value {
+    match (value, place) {
+        (Value::Object(entries), _) => entries.iter().map(|(key, value)| (key, mask(value, place.of(key)))).collect(),
+        (Value::Array(items), _) => items.iter().map(|item| mask(item, place)).collect(),
+        (Value::String(_) | Value::Number(_), Place::Secret) => MASK.into(),
+        (Value::String(urls), Place::Url) => urls.split(',').map(mask_url).collect::<Vec<_>>().join(",").into(),
+        _ => value.clone(),
+    }
+}
+
+fn mask_url(text: &str) -> String {
+    let Some(mut url) = Url::parse(text.trim()).ok().filter(|url| url.password().is_some()) else {
+        return text.to_owned();
+    };
+    let _ = url.set_password(Some(MASK));
+    url.into()
+}
+
+/// A spec in either layout, with each masked secret replaced by the one that the `stored` document has there.
+pub fn unmasked(mut given: Value, stored: &Value) -> Result<Value, SpecError> {
+    restore(&mut given, &super::both_layouts(stored.clone()), Place::Plain, "the spec").map(|()| given)
+}
+
+fn restore(value: &mut Value, stored: &Value, place: Place, name: &str) -> Result<(), SpecError> {
+    match value {
+        Value::Object(entries) => {
+            entries.iter_mut().try_for_each(|(key, value)| restore(value, &stored[key], place.of(key), key))
+        }
+        Value::Array(items) => {
+            items.iter_mut().zip(0..).try_for_each(|(item, at)| restore(item, &stored[at], place, name))
+        }
+        Value::String(text) if matches!(place, Place::Secret | Place::Url) && text.contains(MASK) => {
+            if mask(stored, place) != *value {
+                let problem = "is masked, and the pipeline has no stored value for it; give the real one".into();
+                return Err(SpecError { field: shown_key(name), problem });
+            }
+            *value = stored.clone();
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn secrets_are_masked_and_come_back() {
+        let stored = json!({
+            "dimensions": ["password", {"name": "token"}],
+            "consumerProperties": {
+                "sasl.jaas.config": "hunter2", "client.id": "shown",
+                "ssl.key.password": {"type": "default", "password": "hunter2"},
+                "druid.dynamic.config.provider": {"variables": {"ssl.key.password": "KEY"}, "config": {"ssl.keystore.key": "hunter2"}}
+            },
+            "decoder": {"urls": ["http://u:hunter2@a/"], "headers": {"X-Key": "hunter2"}, "config": {"basic.auth.user.info": "u:hunter2"}}
+        });
+        let shown = masked(&stored);
+        let text = shown.to_string();
+        assert!(!text.contains("hunter2") && text.matches(MASK).count() == 6, "{text}");
+        assert!(unmasked(shown.clone(), &Value::Null).unwrap_err().to_string().contains("sasl.jaas.config is masked"));
+        assert_eq!(unmasked(shown, &stored), Ok(stored));
+    }
+}

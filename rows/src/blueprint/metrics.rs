@@ -1,0 +1,103 @@
+//! `metricsSpec`: the aggregators.
+
+use std::collections::HashSet;
+
+use millrace_common::kinds::ColumnType;
+use millrace_common::spec::{Object, Result};
+use millrace_common::table::{self, Dimension};
+
+use super::steps::{MetricInput, Operand};
+use super::{Steps, check_name};
+use crate::buffer::{Metric, Operation};
+use crate::expr::Expression;
+use crate::filter::Filter;
+use crate::row::{Role, Row};
+
+const MAX_METRICS: usize = 2000;
+const KINDS: [(&str, ColumnType); 4] = [
+    ("long", ColumnType::LONG),
+    ("double", ColumnType::DOUBLE),
+    ("float", ColumnType::FLOAT),
+    ("string", ColumnType::STRING),
+];
+const OPERATIONS: [(&str, Operation); 5] = [
+    ("sum", Operation::Sum),
+    ("min", Operation::Min),
+    ("max", Operation::Max),
+    ("first", Operation::First),
+    ("last", Operation::Last),
+];
+
+/// The metrics and their columns. A first or last value has a second one for its time, without which rows of
+/// different segments could not be merged.
+pub fn read(schema: &Object<'_>, row: &mut Row, steps: &mut Steps) -> Result<(Vec<Metric>, Vec<Dimension>)> {
+    let entries = schema.objects("metricsSpec")?;
+    if entries.len() > MAX_METRICS {
+        return Err(schema.error("metricsSpec", format!("has {} entries; list at most {MAX_METRICS}", entries.len())));
+    }
+    let (mut metrics, mut columns, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    for mut entry in entries {
+        let (mut name, mut filters) = (entry.string("name")?, Vec::new());
+        while entry.required_string("type")?.eq_ignore_ascii_case("filtered") {
+            filters.push(Filter::read(&entry.required_object("filter")?, row)?);
+            let inner = entry.required_object("aggregator")?;
+            entry.finish(&[]);
+            (name, entry) = (name.filter(|name| !name.is_empty()).or(inner.string("name")?), inner);
+        }
+        let (metric, operand, time) = aggregator(&entry, row)?;
+        let name = name.ok_or_else(|| entry.error("name", "is missing; name the metric's column"))?;
+        let times = metric.time_slot.map(|_| (format!("{}_{name}", table::TIME), ColumnType::TIMESTAMP));
+        for (name, kind) in [(name.to_owned(), metric.kind)].into_iter().chain(times) {
+            check_name(&entry, "name", &name, &mut seen)?;
+            row.slot_with(&name, Role::Excluded);
+            columns.push(Dimension { name, kind });
+        }
+        let (name, slot, time) = (name.to_owned(), metric.slot, metric.time_slot.map(|slot| (slot, time)));
+        steps.metrics.push(MetricInput { name, slot, operand, filters, time });
+        metrics.push(metric);
+        entry.finish(&[]);
+    }
+    Ok((metrics, columns))
+}
+
+/// The metric, its operand, and the slot of its time column unless that is `__time`.
+fn aggregator(entry: &Object<'_>, row: &mut Row) -> Result<(Metric, Operand, Option<usize>)> {
+    let named = entry.required_string("type")?;
+    let mut metric = Metric {
+        operation: Operation::Sum,
+        kind: ColumnType::LONG,
+        slot: row.nameless_slot(),
+        time_slot: None,
+        most_bytes: 0,
+    };
+    if named.eq_ignore_ascii_case("count") {
+        return Ok((metric, Operand::One, None));
+    }
+    let lower = named.to_ascii_lowercase();
+    let known = KINDS.iter().find_map(|(prefix, kind)| {
+        let rest = lower.strip_prefix(prefix)?;
+        Some((*kind, OPERATIONS.iter().find(|(name, _)| *name == rest)?.1))
+    });
+    let is_timed = |operation| matches!(operation, Operation::First | Operation::Last);
+    let remedy =
+        "use count, filtered, or long, double or float with Sum, Min, Max, First or Last, or stringFirst or stringLast";
+    let known = known.filter(|(kind, operation)| *kind != ColumnType::STRING || is_timed(*operation));
+    (metric.kind, metric.operation) = known.ok_or_else(|| entry.unsupported_value("type", named, remedy))?;
+
+    let operand = match (entry.string("fieldName")?, entry.string("expression")?) {
+        (Some(field), None) => Operand::Field(Expression::field(field, row)),
+        (None, Some(_)) => Operand::Computed(Expression::read(entry, "expression", row)?),
+        (None, None) => return Err(entry.error("fieldName", "is missing; name the input field, or give an expression")),
+        (Some(_), Some(_)) => return Err(entry.error("fieldName", "cannot be combined with expression; remove one")),
+    };
+    if let Operand::Field(input) | Operand::Computed(input) = &operand {
+        input.slots().iter().for_each(|slot| row.roles[*slot] = Role::Excluded);
+    }
+    if !is_timed(metric.operation) {
+        return Ok((metric, operand, None));
+    }
+    metric.time_slot = Some(row.nameless_slot());
+    metric.most_bytes = entry.integer("maxStringBytes", 0..=i32::MAX.into())?.unwrap_or(1024) as usize;
+    let time = entry.string("timeColumn")?.filter(|column| *column != table::TIME);
+    Ok((metric, operand, time.map(|column| row.slot_with(column, Role::Excluded))))
+}

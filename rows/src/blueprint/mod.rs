@@ -1,0 +1,70 @@
+//! Reading the parts of a spec that concern rows: `dataSchema` and `inputFormat`. Whatever can be wrong with them is
+//! found here, and whatever can be prepared is prepared once.
+
+mod dimensions;
+pub(crate) mod granularity;
+mod metrics;
+mod steps;
+
+use std::collections::HashSet;
+
+use millrace_common::names::quote;
+use millrace_common::spec::{DataSchema, Object, Result, Warnings};
+use millrace_common::table::{Dimension, MAX_NAME_BYTES, is_column_name};
+pub(crate) use steps::Steps;
+
+use crate::buffer::Layout;
+use crate::formats::{Input, Origin};
+use crate::row::{Role, Row};
+
+pub struct Blueprint {
+    /// The columns whose type the spec gives: dimensions, then metrics.
+    pub declared: Vec<Dimension>,
+    pub warnings: Vec<String>,
+    pub(crate) input: Input,
+    pub(crate) steps: Steps,
+    pub(crate) layout: Layout,
+    pub(crate) row: Row,
+}
+
+impl Blueprint {
+    /// This also looks up the variables and files that the spec names, so it may succeed in one process only.
+    pub fn read(spec: &DataSchema) -> Result<Blueprint> {
+        let warnings = Warnings::default();
+        let schema = Object::root("dataSchema", &spec.document, &warnings)?;
+        let origin = Origin::of(spec, &schema, &warnings)?;
+        // The legacy parser holds these two itself.
+        let legacy = origin.parse_spec()?;
+        let part =
+            |key| schema.object(key)?.map_or_else(|| legacy.as_ref().unwrap_or(&schema).object_or_empty(key), Ok);
+        let (timestamp, dimensions) = (part("timestampSpec")?, part("dimensionsSpec")?);
+
+        let mut row = Row::new(dimensions::discovery(&dimensions)?, origin.discovers_roots()?);
+        let mut steps = Steps::read(&timestamp, &schema.object_or_empty("transformSpec")?, &mut row)?;
+        let (metrics, metric_columns) = metrics::read(&schema, &mut row, &mut steps)?;
+        let listed = dimensions::read(&dimensions, &metric_columns, &mut row, &mut steps)?;
+        let input = Input::read(&origin, &mut row)?;
+        steps.settle_roles(&row);
+
+        let granularities = schema.object_or_empty("granularitySpec")?;
+        let (granularity, rollup) = granularity::read(&granularities, !metrics.is_empty(), &mut steps)?;
+        schema.refuse("projections", "remove it")?;
+        schema.finish(&["dataSource"]);
+
+        let dimensions = listed.iter().map(|(slot, dimension)| (*slot, dimension.kind)).collect();
+        let discovers = row.discovers() || row.roles.contains(&Role::Typed);
+        let layout = Layout { dimensions, metrics, fields: Vec::new(), granularity, rollup, discovers };
+        let declared = listed.into_iter().map(|(_, dimension)| dimension).chain(metric_columns).collect();
+        Ok(Blueprint { declared, warnings: warnings.take(), input, steps, layout, row })
+    }
+}
+
+/// Refuses a name that no column can have, or that is in `seen`.
+fn check_name(owner: &Object<'_>, key: &str, name: &str, seen: &mut HashSet<String>) -> Result<()> {
+    let problem = match is_column_name(name) {
+        true if seen.insert(name.to_owned()) => return Ok(()),
+        true => "is listed twice among dimensions and metrics; remove or rename one".to_owned(),
+        false => format!("is not a valid name; use 1 to {MAX_NAME_BYTES} bytes without control characters"),
+    };
+    Err(owner.error(key, format!("{} {problem}", quote(name))))
+}

@@ -1,0 +1,102 @@
+//! The columns of fields whose type the spec leaves open: one for each kind of value that a field has had.
+//!
+//! Which column of the table each belongs to is settled at the upload, so that a persist needs no supervisor.
+
+use arrow_array::ArrayRef;
+use arrow_schema::Field;
+use millrace_common::kinds::{ColumnType, Item, Kind};
+use millrace_common::table::{self, Found};
+
+use super::builder::{Builder, width};
+use super::{EMPTY_COLUMN_BYTES, Loss};
+use crate::cell::Cell;
+use crate::row::{Role, Row};
+
+#[derive(Default)]
+pub struct FoundColumns {
+    columns: Vec<Sparse>,
+    /// By slot, the field's newest column.
+    newest: Vec<Option<u32>>,
+    overflow: Option<(Builder, usize)>,
+    /// What a row takes in all of them, with or without a value.
+    row_bytes: u64,
+}
+
+/// It is filled up with nulls only when it gets a value.
+struct Sparse {
+    found: Found,
+    builder: Builder,
+    rows: usize,
+    /// The field's column before this one.
+    older: Option<u32>,
+}
+
+pub fn kind_of(cell: Cell, role: Role, record: &str) -> Kind {
+    if role == Role::Text { Kind::One(Item::String) } else { cell.kind(record) }
+}
+
+impl FoundColumns {
+    pub fn len(&self) -> usize {
+        self.columns.len()
+    }
+
+    /// Appends what a row has of them as row number `index`.
+    pub fn append(&mut self, index: usize, row: &Row, scratch: &mut String, bytes: &mut u64) -> Option<Loss> {
+        let mut first_loss = None;
+        for (slot, cell, role) in row.discovered() {
+            let column = self.column(slot, kind_of(cell, role, &row.text), index, row, bytes);
+            if column.rows < index {
+                column.builder.append_nulls(index - column.rows);
+            }
+            column.rows = index + 1;
+            first_loss = first_loss.or(column.builder.append(cell, &row.text, scratch, bytes).map(|loss| (slot, loss)));
+        }
+        if let Some(members) = row.overflow.strip_suffix(',') {
+            let (builder, rows) = self.overflow.get_or_insert_with(|| (Builder::new(ColumnType::Json), 0));
+            builder.append_nulls(index - std::mem::replace(rows, index + 1));
+            let object = format!("{{{members}}}");
+            builder.append(Cell::Nested(crate::cell::Span::new(0, object.len())), &object, scratch, bytes);
+        }
+        *bytes += self.row_bytes;
+        first_loss
+    }
+
+    #[inline]
+    fn column(&mut self, slot: usize, kind: Kind, index: usize, row: &Row, bytes: &mut u64) -> &mut Sparse {
+        let newest = self.newest.get(slot).copied().flatten();
+        let mut of_field = std::iter::successors(newest, |at| self.columns[*at as usize].older);
+        let at = of_field.find(|at| self.columns[*at as usize].found.kind == kind).unwrap_or_else(|| {
+            let (name, column_type, at) = (row.names[slot].clone(), kind.column_type(), self.columns.len() as u32);
+            let slots = self.newest.len().max(slot + 1);
+            *bytes += EMPTY_COLUMN_BYTES + index as u64 * width(column_type) + 8 * (slots - self.newest.len()) as u64;
+            self.row_bytes += width(column_type);
+            self.newest.resize(slots, None);
+            self.newest[slot] = Some(at);
+            self.columns.push(Sparse {
+                found: Found { name, kind },
+                builder: Builder::new(column_type),
+                rows: 0,
+                older: newest,
+            });
+            at
+        });
+        &mut self.columns[at as usize]
+    }
+
+    /// Adds the columns, then the overflow if there is any, and returns what each column holds.
+    pub fn finish(self, all_rows: usize, output: &mut Vec<(Field, ArrayRef)>) -> Vec<Found> {
+        let mut add = |field: Field, mut builder: Builder, rows: usize| {
+            builder.append_nulls(all_rows - rows);
+            let array = builder.finish(field.data_type());
+            output.push((field, array));
+        };
+        let mut all = Vec::new();
+        for (index, Sparse { found, builder, rows, .. }) in self.columns.into_iter().enumerate() {
+            // No name of a table's column has a control character.
+            add(Field::new(format!("\t{index}"), found.kind.column_type().arrow(0), true), builder, rows);
+            all.push(found);
+        }
+        self.overflow.into_iter().for_each(|(builder, rows)| add(table::overflow_field(), builder, rows));
+        all
+    }
+}

@@ -1,0 +1,274 @@
+//! What a sequence has read since its last persist: Arrow builders for each time chunk, its rejects and its drops.
+
+pub(crate) mod builder;
+mod found;
+mod rollup;
+mod texts;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, Int32Array, Int64Array, RecordBatch, TimestampMicrosecondArray};
+use arrow_schema::{Field, Schema};
+use builder::{Builder, width};
+use foldhash::HashMap;
+use found::FoundColumns;
+use millrace_common::kafka::{OwnedRecord, Record};
+use millrace_common::kinds::ColumnType;
+use millrace_common::offsets::Partition;
+use millrace_common::positions::PositionsBuilder;
+use millrace_common::protocol::{Anchor, Content, Counts, MOST_COLUMN_CHUNKS, MOST_PIECES};
+use millrace_common::rejects::RejectsBuilder;
+use millrace_common::table::{self, Found};
+use millrace_common::time::{Granularity, Interval};
+use rollup::Measure;
+pub(crate) use rollup::{Metric, Operation};
+use texts::Texts;
+
+use crate::row::Row;
+
+/// What a column of a new chunk takes before it has a value.
+const EMPTY_COLUMN_BYTES: u64 = 400;
+/// What the table of a rollup takes for a row, apart from its key.
+const GROUP_BYTES: u64 = 64;
+/// This many discovered columns weigh on a file's footer as another piece would.
+const COLUMNS_PER_PIECE: usize = (MOST_COLUMN_CHUNKS / MOST_PIECES) as usize;
+
+/// A slot whose value could not be stored as it came, and words that follow the quoted value.
+pub(crate) type Loss = (usize, &'static str);
+
+/// What a run of records has added to a buffer.
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    pub counts: Counts,
+    /// Rows by the start of their time chunk. A chunk may appear more than once.
+    pub chunk_rows: Vec<(i64, u64)>,
+    pub memory_bytes: u64,
+    /// Time chunks that are new to the buffer.
+    pub pieces: u64,
+    /// Of the run's last record.
+    pub anchor: Option<Anchor>,
+}
+
+/// What a spec makes of a row's slots.
+pub(crate) struct Layout {
+    pub dimensions: Vec<(usize, ColumnType)>,
+    pub metrics: Vec<Metric>,
+    /// The table's columns for the dimensions, then for the metrics.
+    pub fields: Vec<Field>,
+    pub granularity: Granularity,
+    pub rollup: bool,
+    /// Whether any field may be stored without a declared type.
+    pub discovers: bool,
+}
+
+/// Rows of one file. The declared columns come first, then one for each that was `found`, then perhaps the overflow.
+pub struct Batch {
+    pub content: Content,
+    pub rows: RecordBatch,
+    pub found: Vec<Found>,
+}
+
+impl Batch {
+    pub fn found_columns(&self) -> &[ArrayRef] {
+        let end = self.rows.num_columns() - usize::from(self.rows.column_by_name(table::OVERFLOW).is_some());
+        &self.rows.columns()[end - self.found.len()..end]
+    }
+}
+
+pub struct Buffer {
+    layout: Arc<Layout>,
+    /// What a row takes in the declared columns, apart from its text.
+    row_bytes: u64,
+    chunks: Vec<Chunk>,
+    by_start: BTreeMap<i64, usize>,
+    /// The chunk of the last row, which most likely holds the next.
+    current: usize,
+    rejects: Option<RejectsBuilder>,
+    drops: Option<RejectsBuilder>,
+    rolled_up: Option<PositionsBuilder>,
+    key: Vec<u8>,
+    measures: Vec<Measure>,
+}
+
+#[derive(Default)]
+struct Chunk {
+    interval: Interval,
+    times: Vec<i64>,
+    columns: Vec<Builder>,
+    found: FoundColumns,
+    /// A row after another, each with all its metrics.
+    measures: Vec<Measure>,
+    /// With rollup: the newest row of each key.
+    groups: HashMap<Box<[u8]>, usize>,
+    topics: Texts,
+    partitions: Vec<i32>,
+    offsets: Vec<i64>,
+}
+
+impl Buffer {
+    pub(crate) fn new(layout: Arc<Layout>) -> Buffer {
+        let row_bytes = 24 + layout.dimensions.iter().map(|(_, kind)| width(*kind)).sum::<u64>();
+        let (chunks, by_start, current, rejects, drops, rolled_up, key, measures) = Default::default();
+        Buffer { layout, row_bytes, chunks, by_start, current, rejects, drops, rolled_up, key, measures }
+    }
+
+    /// Appends or merges a whole row, and tells of the first cell that could not be stored as it came.
+    pub(crate) fn append(
+        &mut self,
+        time: i64,
+        row: &Row,
+        (partition, offset): (&Partition, i64),
+        scratch: &mut String,
+        tally: &mut Tally,
+    ) -> Option<Loss> {
+        if self.chunks.get(self.current).is_none_or(|chunk| !chunk.interval.contains(time)) {
+            self.turn_to(time, tally);
+        }
+        let (chunk, layout) = (&mut self.chunks[self.current], &*self.layout);
+        let (index, mut bytes, mut first_loss) = (chunk.times.len(), self.row_bytes, None);
+        for metric in &layout.metrics {
+            let (measure, loss) = metric.measure(row, scratch);
+            (bytes, first_loss) = (bytes + measure.bytes(), first_loss.or(loss));
+            self.measures.push(measure);
+        }
+        if layout.rollup {
+            first_loss = rollup::write_key(time, &layout.dimensions, row, scratch, &mut self.key).or(first_loss);
+            if chunk.merge(&self.key, &layout.metrics, &mut self.measures, &mut tally.memory_bytes) {
+                tally.counts.merged += 1;
+                return first_loss;
+            }
+            chunk.groups.insert(self.key.as_slice().into(), index);
+            bytes += GROUP_BYTES + self.key.len() as u64;
+        } else {
+            chunk.partitions.push(partition.number);
+            chunk.offsets.push(offset);
+            chunk.topics.append(Some(&partition.topic));
+            bytes += partition.topic.len() as u64;
+        }
+
+        chunk.times.push(time);
+        chunk.measures.append(&mut self.measures);
+        for (builder, (slot, _)) in chunk.columns.iter_mut().zip(&layout.dimensions) {
+            if let Some(loss) = builder.append(row.cells[*slot], &row.text, scratch, &mut bytes) {
+                first_loss.get_or_insert((*slot, loss));
+            }
+        }
+        if layout.discovers {
+            let before = chunk.found.len() / COLUMNS_PER_PIECE;
+            first_loss = first_loss.or(chunk.found.append(index, row, scratch, &mut bytes));
+            tally.pieces += (chunk.found.len() / COLUMNS_PER_PIECE - before) as u64;
+        }
+        tally.counts.rows += 1;
+        tally.memory_bytes += bytes;
+        match tally.chunk_rows.last_mut() {
+            Some((start, rows)) if *start == chunk.interval.start => *rows += 1,
+            _ => tally.chunk_rows.push((chunk.interval.start, 1)),
+        }
+        first_loss
+    }
+
+    /// The start of the chunk, and the number within it, of the row that was added last.
+    pub(crate) fn last_row(&self) -> (i64, usize) {
+        let chunk = &self.chunks[self.current];
+        (chunk.interval.start, chunk.times.len() - 1)
+    }
+
+    fn turn_to(&mut self, time: i64, tally: &mut Tally) {
+        let known = self.by_start.range(..=time).next_back().map(|(_, index)| *index);
+        self.current = known.filter(|index| self.chunks[*index].interval.contains(time)).unwrap_or_else(|| {
+            let interval = self.layout.granularity.chunk(time);
+            tally.pieces += 1;
+            tally.memory_bytes += EMPTY_COLUMN_BYTES * (self.layout.fields.len() as u64 + 4);
+            let columns = self.layout.dimensions.iter().map(|(_, kind)| Builder::new(*kind)).collect();
+            self.by_start.insert(interval.start, self.chunks.len());
+            self.chunks.push(Chunk { interval, columns, ..Chunk::default() });
+            self.chunks.len() - 1
+        });
+    }
+
+    /// Notes that a record has given rows.
+    #[inline]
+    pub(crate) fn stored(&mut self, partition: &Partition, offset: i64, tally: &mut Tally) {
+        tally.counts.stored += 1;
+        if self.layout.rollup {
+            tally.memory_bytes += self.rolled_up.get_or_insert_default().append(partition, offset) as u64;
+        }
+    }
+
+    pub(crate) fn reject(
+        &mut self,
+        partition: &Partition,
+        record: &impl Record,
+        cause: &str,
+        stored: bool,
+        tally: &mut Tally,
+    ) {
+        tally.counts.rejected += 1;
+        tally.counts.coerced += u64::from(stored);
+        tally.memory_bytes += self.rejects.get_or_insert_default().append(partition, record, cause, stored) as u64;
+    }
+
+    pub(crate) fn drop_record(&mut self, partition: &Partition, offset: i64, cause: &str, tally: &mut Tally) {
+        let position = OwnedRecord { offset, ..OwnedRecord::default() };
+        tally.counts.dropped += 1;
+        tally.memory_bytes += self.drops.get_or_insert_default().append(partition, &position, cause, false) as u64;
+    }
+
+    pub fn finish(self) -> impl Iterator<Item = Batch> {
+        let rows = self.chunks.into_iter().map(move |chunk| chunk.finish(&self.layout));
+        let listed = |builder: RejectsBuilder| builder.finish().expect("the builders follow the schema");
+        let others = [
+            (Content::Rejects, self.rejects.map(listed)),
+            (Content::Drops, self.drops.map(listed)),
+            (Content::Positions, self.rolled_up.map(PositionsBuilder::finish)),
+        ];
+        rows.chain(
+            others.into_iter().filter_map(|(content, rows)| Some(Batch { content, rows: rows?, found: Vec::new() })),
+        )
+    }
+}
+
+impl Chunk {
+    /// Merges the measures into the row with this key, if there is one that can take them.
+    fn merge(&mut self, key: &[u8], metrics: &[Metric], measures: &mut Vec<Measure>, bytes: &mut u64) -> bool {
+        let Some(index) = self.groups.get(key) else { return false };
+        let olds = &mut self.measures[index * metrics.len()..][..metrics.len()];
+        if !metrics.iter().zip(&*olds).zip(&*measures).all(|((metric, old), new)| metric.can_merge(old, new)) {
+            return false;
+        }
+        for ((metric, old), new) in metrics.iter().zip(olds).zip(measures.drain(..)) {
+            let before = old.bytes();
+            metric.merge(old, new);
+            *bytes += old.bytes().saturating_sub(before);
+        }
+        true
+    }
+
+    fn finish(self, layout: &Layout) -> Batch {
+        let (count, metrics) = (self.times.len(), &layout.metrics);
+        let times = TimestampMicrosecondArray::from(self.times).with_data_type(table::utc_micros());
+        let dimensions =
+            self.columns.into_iter().zip(&layout.fields).map(|(builder, field)| builder.finish(field.data_type()));
+        let measures = metrics
+            .iter()
+            .enumerate()
+            .flat_map(|(at, metric)| metric.finish(self.measures[at..].iter().step_by(metrics.len())));
+        let mut columns: Vec<(Field, ArrayRef)> = vec![(table::time_field(), Arc::new(times))];
+        columns.extend(layout.fields.iter().cloned().zip(dimensions.chain(measures)));
+        if !layout.rollup {
+            let (partitions, offsets) = (Int32Array::from(self.partitions), Int64Array::from(self.offsets));
+            columns.extend(table::position_fields().into_iter().zip([
+                self.topics.finish(),
+                Arc::new(partitions),
+                Arc::new(offsets),
+            ]));
+        }
+        let found = self.found.finish(count, &mut columns);
+        // Text may come as a dictionary, which makes no difference to the Parquet schema.
+        let typed = columns.into_iter().map(|(field, array)| (field.with_data_type(array.data_type().clone()), array));
+        let (fields, arrays): (Vec<Field>, Vec<ArrayRef>) = typed.unzip();
+        let rows = RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays).expect("every row is appended whole");
+        Batch { content: Content::Rows(self.interval), rows, found }
+    }
+}

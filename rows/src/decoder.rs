@@ -1,0 +1,266 @@
+//! A record's way through a blueprint. It becomes rows, a reject or a counted drop. One that loses a cell, or some
+//! of its rows, becomes rows and a reject.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use millrace_common::kafka::Record;
+use millrace_common::names::quote;
+use millrace_common::offsets::Partition;
+use millrace_common::protocol::Recipe;
+use millrace_common::spec::SpecError;
+use millrace_common::table::Column;
+use millrace_common::time::{Granularity, Interval};
+use tokio::runtime::Handle;
+
+use crate::blueprint::{Blueprint, Steps};
+use crate::buffer::{Buffer, Layout, Tally};
+use crate::formats::{Input, OnFault, Stop};
+use crate::row::Row;
+
+/// A larger record is kept as a reject, unread.
+pub const MAX_RECORD_BYTES: usize = 32 << 20;
+/// The most cells that the rows of one record may fill.
+const MAX_RECORD_CELLS: usize = 4_000_000;
+/// A row's text gives back what it has beyond this.
+const KEPT_TEXT_BYTES: usize = 4 << 20;
+
+const FILTERED: &str = "it does not match the filter";
+const OUTSIDE: &str = "outside the time window";
+
+/// What went wrong with a record.
+pub struct Fault {
+    pub cause: String,
+    /// Whether it gave rows all the same.
+    pub stored: bool,
+}
+
+/// The record needs a schema that is not here yet, and nothing has been done with it. The thread is unparked when
+/// there is news. This holds what to tell the operator, once there is something to tell.
+#[derive(Debug)]
+pub struct Waiting(pub Option<String>);
+
+/// What the sampler shows of a row.
+pub(crate) struct Seen {
+    pub input: String,
+    /// Its chunk and number, unless it was dropped or merged into another.
+    pub row: Option<(i64, usize)>,
+}
+
+/// Decodes records under one version of a spec.
+pub struct Decoder {
+    recipe: Arc<Recipe>,
+    input: Input,
+    steps: Steps,
+    layout: Arc<Layout>,
+    row: Row,
+    /// Of the query granularity. The next row most likely falls in it too.
+    last_bucket: Interval,
+    scratch: String,
+    runtime: Handle,
+    pub(crate) seen: Option<Vec<Seen>>,
+}
+
+/// What has become of the rows of one record.
+#[derive(Default)]
+struct Fates {
+    stored: bool,
+    filtered: bool,
+    outside: bool,
+    fault: Option<String>,
+}
+
+impl Decoder {
+    /// Schemas are fetched on `runtime`.
+    pub fn new(recipe: Arc<Recipe>, runtime: Handle) -> Result<Decoder, SpecError> {
+        let Blueprint { input, steps, mut layout, row, declared, .. } = Blueprint::read(&recipe.spec.schema)?;
+        if !recipe.columns.iter().map(|column| &column.dimension).eq(&declared) {
+            let problem = "has other columns here than on the supervisor; run one version of millrace on both".into();
+            return Err(SpecError { field: "the spec".into(), problem });
+        }
+        layout.fields = recipe.columns.iter().map(Column::field).collect();
+        let (layout, last_bucket, scratch) = (Arc::new(layout), Interval::default(), String::new());
+        Ok(Decoder { recipe, input, steps, layout, row, last_bucket, scratch, runtime, seen: None })
+    }
+
+    pub fn buffer(&self) -> Buffer {
+        Buffer::new(self.layout.clone())
+    }
+
+    pub fn discovers(&self) -> bool {
+        self.row.discovers()
+    }
+
+    /// Whether it has met so many names that it should hear which of them have columns.
+    pub fn is_crowded(&self) -> bool {
+        self.row.is_crowded()
+    }
+
+    /// Keeps the fields that have a column out of the overflow, however many others there are.
+    pub fn admit(&mut self, names: &[String], table_is_full: bool) {
+        self.row.admit(names, table_is_full);
+    }
+
+    pub(crate) fn show_inputs(&mut self) {
+        self.row.keep_all();
+        self.seen = Some(Vec::new());
+    }
+
+    pub fn decode(
+        &mut self,
+        partition: &Partition,
+        record: &impl Record,
+        buffer: &mut Buffer,
+        tally: &mut Tally,
+    ) -> Result<Option<Fault>, Waiting> {
+        let (mut fates, value) = (Fates::default(), record.value());
+        if let Some(value) = value {
+            match self.append_rows(partition, record, value, buffer, tally, &mut fates) {
+                Ok(()) => {}
+                Err(Stop::Bad(cause)) => fates.fault = Some(cause),
+                Err(Stop::Wait(trouble)) => return Err(Waiting(trouble)),
+            }
+        }
+        if self.row.text.capacity() > KEPT_TEXT_BYTES {
+            (self.row.text, self.row.overflow, self.scratch) = Default::default();
+        }
+        tally.counts.records += 1;
+        tally.counts.bytes += value.map_or(0, <[u8]>::len) as u64;
+        let Fates { stored, filtered, outside, mut fault } = fates;
+        if stored {
+            buffer.stored(partition, record.offset(), tally);
+            fault = fault.or_else(|| {
+                outside.then(|| "some of the record's rows lie outside the time window, and are not stored".into())
+            });
+        }
+        match &fault {
+            Some(cause) => buffer.reject(partition, record, cause, stored, tally),
+            None if stored => {}
+            None if value.is_none() => buffer.drop_record(partition, record.offset(), "tombstone", tally),
+            None => buffer.drop_record(partition, record.offset(), if filtered { FILTERED } else { OUTSIDE }, tally),
+        }
+        Ok(fault.map(|cause| Fault { cause, stored }))
+    }
+
+    /// An error voids the record, and comes before any row is appended.
+    fn append_rows(
+        &mut self,
+        partition: &Partition,
+        record: &impl Record,
+        value: &[u8],
+        buffer: &mut Buffer,
+        tally: &mut Tally,
+        fates: &mut Fates,
+    ) -> Result<(), Stop> {
+        if value.len() > MAX_RECORD_BYTES {
+            return Err(format!("the record has {} bytes, and the limit is {MAX_RECORD_BYTES}", value.len()).into());
+        }
+        self.input.open(record, value, &mut self.row, &self.runtime)?;
+        let mut next = self.next_row(partition, record);
+        if !self.input.is_done() {
+            self.check_all(next, partition, record, value)?;
+            self.input.open(record, value, &mut self.row, &self.runtime)?;
+            self.seen.iter_mut().for_each(Vec::clear);
+            next = self.next_row(partition, record);
+        }
+        let window = self.time_window(record);
+        loop {
+            match next {
+                Ok(Some(time)) if window.contains(&time) => {
+                    let (time, rows) = (self.truncate(time), tally.counts.rows);
+                    let loss = buffer.append(time, &self.row, (partition, record.offset()), &mut self.scratch, tally);
+                    fates.stored = true;
+                    if fates.fault.is_none() {
+                        fates.fault =
+                            loss.map(|(slot, loss)| self.describe(slot, loss)).or_else(|| self.input.take_loss());
+                    }
+                    if let Some(seen) = self.seen.as_mut().and_then(|seen| seen.last_mut()) {
+                        seen.row = (tally.counts.rows > rows).then(|| buffer.last_row());
+                    }
+                }
+                Ok(Some(_)) => fates.outside = true,
+                Ok(None) => fates.filtered = true,
+                Err(cause) => drop(fates.fault.get_or_insert(cause)),
+            }
+            if self.input.is_done() {
+                return Ok(());
+            }
+            next = self.next_row(partition, record);
+        }
+    }
+
+    /// Reads a row and computes all that it needs. Returns its time, unless the filter drops it.
+    #[inline]
+    fn next_row(&mut self, partition: &Partition, record: &impl Record) -> Result<Option<i64>, String> {
+        let read = self.input.next(partition, record, &mut self.row).and_then(|()| {
+            if let Some(seen) = &mut self.seen {
+                seen.push(Seen { input: crate::sample::input_of(&self.row), row: None });
+            }
+            self.steps.apply(&mut self.row, &mut self.scratch)
+        });
+        read.inspect_err(|_| self.input.after_fault())
+    }
+
+    /// Looks through a record of several rows, so that a fault which voids it is found before any is stored.
+    fn check_all(
+        &mut self,
+        mut next: Result<Option<i64>, String>,
+        partition: &Partition,
+        record: &impl Record,
+        value: &[u8],
+    ) -> Result<(), String> {
+        let (most_chunks, mut chunks, mut rows) = (self.recipe.most_pieces(), HashSet::new(), 0);
+        let mut made_bytes = 0;
+        loop {
+            match next {
+                Ok(Some(time)) => drop(chunks.insert(self.layout.granularity.chunk(time).start)),
+                Err(cause) if self.input.on_fault() == OnFault::Void => return Err(cause),
+                _ => {}
+            }
+            rows += 1;
+            made_bytes += self.row.text.len().saturating_sub(value.len());
+            if chunks.len() as u64 > most_chunks {
+                return Err(format!("the record's rows span over {most_chunks} time chunks; send them in several"));
+            }
+            if rows * (self.row.cells.len() + 3) > MAX_RECORD_CELLS || made_bytes > 2 * MAX_RECORD_BYTES {
+                return Err(format!("the record holds too many rows ({rows} or more); send them in several records"));
+            }
+            if self.input.is_done() {
+                return Ok(());
+            }
+            next = self.next_row(partition, record);
+        }
+    }
+
+    fn describe(&self, slot: usize, loss: &str) -> String {
+        let value = quote(&self.row.cells[slot].to_text(&self.row.text));
+        match self.steps.metric_of(slot) {
+            Some(name) => format!("metric {}: {value} {loss}", quote(name)),
+            None => format!("dimension {}: {value} {loss}", quote(&self.row.names[slot])),
+        }
+    }
+
+    #[inline]
+    fn truncate(&mut self, time: i64) -> i64 {
+        if matches!(self.steps.query_granularity, Granularity::Fixed { micros: 1, .. }) {
+            return time;
+        }
+        if !self.last_bucket.contains(time) {
+            self.last_bucket = self.steps.query_granularity.chunk(time);
+        }
+        self.last_bucket.start
+    }
+
+    /// Measured from the record's own timestamp, so that every replica and every replay decides alike.
+    fn time_window(&self, record: &impl Record) -> RangeInclusive<i64> {
+        let io = &self.recipe.spec.io;
+        let shifted = |period: Option<Duration>, sign: i64| {
+            let micros = i64::try_from(period?.as_micros()).unwrap_or(i64::MAX);
+            Some(record.timestamp_millis()?.saturating_mul(1000).saturating_add(sign * micros))
+        };
+        io.late_before.or(shifted(io.late_period, -1)).unwrap_or(i64::MIN)
+            ..=shifted(io.early_period, 1).unwrap_or(i64::MAX)
+    }
+}

@@ -1,0 +1,243 @@
+//! The filters that test one field.
+
+use std::cmp::Ordering;
+use std::collections::HashSet;
+
+use millrace_common::names::quote;
+use millrace_common::spec::{Object, Result};
+use millrace_common::time::{Period, TimestampFormat, Zone};
+use serde_json::Value as Json;
+
+use super::{Truth, order};
+use crate::expr::{JavaRegex, Outcome, Owned, Value};
+
+const TYPES: &str = "selector, equals, null, in, bound, range, like, regex, search, interval, columnComparison, \
+                     arrayContainsElement, expression, and, or or not";
+
+type Check = Box<dyn Fn(&Value<'_>) -> Truth>;
+
+pub struct Test {
+    /// The key that names the field.
+    pub key: &'static str,
+    pub test: Check,
+    /// Whether a list is tested as one value.
+    pub whole: bool,
+}
+
+pub fn read(kind: &str, spec: &Object<'_>) -> Result<Test> {
+    let on_dimension = |test| Ok(Test { key: "dimension", test, whole: false });
+    let on_column = |test, whole| Ok(Test { key: "column", test, whole });
+    match kind {
+        "selector" => on_dimension(among(&[spec.get("value").cloned().unwrap_or_default()])),
+        "in" if spec.get("values").is_none() => Err(spec.missing("values")),
+        "in" => on_dimension(among(spec.list("values")?)),
+        "inType" => on_column(
+            among(&[spec.list("values")?, spec.list("sortedValues")?].concat()),
+            spec.get("matchValueType").is_none(),
+        ),
+        "null" => on_column(Box::new(|value| Ok(Some(value.is_null()))), true),
+        "equals" => {
+            let typed = Typed::read(spec, "matchValueType")?;
+            let wanted = typed.value(spec, "matchValue")?.ok_or_else(|| spec.missing("matchValue"))?;
+            on_column(known(move |value| Ok(typed.compare(value, &wanted).is_some_and(Ordering::is_eq))), typed.is_list)
+        }
+        "arrayContainsElement" => {
+            let typed = Typed::read(spec, "elementMatchValueType")?;
+            let wanted = typed.value(spec, "elementMatchValue")?;
+            let matches = move |one: &Value<'_>| {
+                wanted.as_ref().map_or(one.is_null(), |wanted| typed.compare(one, wanted).is_some_and(Ordering::is_eq))
+            };
+            on_column(known(move |list| Ok(list.elements().iter().any(&matches))), true)
+        }
+        "range" => {
+            let typed = Typed::read(spec, "matchValueType")?;
+            let range = Range::read(spec, ["lowerOpen", "upperOpen"], |key| typed.value(spec, key))?;
+            on_column(known(move |value| Ok(range.contains(|end| typed.compare(value, end)))), typed.is_list)
+        }
+        "bound" => {
+            let compare = order::read(spec)?;
+            let range = Range::read(spec, ["lowerStrict", "upperStrict"], |key| Ok(spec.get(key).and_then(text_of)))?;
+            on_dimension(Box::new(move |value| match value {
+                Value::Null => Ok(range.lower.is_none().then_some(true)),
+                _ => Ok(Some(range.contains(|end| compare(&value.spelt(), end)))),
+            }))
+        }
+        "like" | "regex" => {
+            let (pattern, escape) =
+                (spec.required_string("pattern")?, spec.string("escape")?.and_then(|escape| escape.chars().next()));
+            let pattern = if kind == "like" { JavaRegex::like(pattern, escape) } else { JavaRegex::new(pattern) };
+            let pattern = pattern.map_err(|cause| spec.error("pattern", cause))?;
+            on_dimension(known(move |value| pattern.is_match(&value.spelt())))
+        }
+        "search" => {
+            let search = search(&spec.required_object("query")?)?;
+            on_dimension(known(move |value| search(&value.spelt())))
+        }
+        "interval" => {
+            let parse = |text: &str| {
+                interval(text)
+                    .ok_or_else(|| spec.error("intervals", format!("has {}; write start/end in ISO 8601", quote(text))))
+            };
+            let intervals = spec.strings("intervals")?.into_iter().map(parse).collect::<Result<Vec<_>>>()?;
+            let within =
+                move |millis: i64| intervals.iter().any(|interval| interval.contains(&millis.saturating_mul(1000)));
+            on_dimension(known(move |value| Ok(value.long().ok().flatten().is_some_and(&within))))
+        }
+        other => Err(spec.unsupported_value("type", other, &format!("use {TYPES}"))),
+    }
+}
+
+/// A test that is unknown for null.
+fn known(test: impl Fn(&Value<'_>) -> Outcome<bool> + 'static) -> Check {
+    Box::new(move |value| (!value.is_null()).then(|| test(value)).transpose())
+}
+
+fn text_of(json: &Json) -> Option<String> {
+    (!json.is_null()).then(|| json.as_str().map_or_else(|| json.to_string(), str::to_owned))
+}
+
+/// Text matches as text, and a number matches any spelling of itself.
+fn among(listed: &[Json]) -> Check {
+    fn canonical(value: &Value<'_>) -> Option<String> {
+        match value.number().ok()? {
+            Value::Long(number) => Some(number.to_string()),
+            Value::Double(number) => Some((number + 0.0).to_string()),
+            _ => None,
+        }
+    }
+    let (has_null, texts): (bool, HashSet<String>) =
+        (listed.contains(&Json::Null), listed.iter().filter_map(text_of).collect());
+    let numbers: HashSet<String> = texts.iter().filter_map(|text| canonical(&Value::Text(text.into()))).collect();
+    Box::new(move |value| {
+        Ok(match value {
+            Value::Null => has_null.then_some(true),
+            Value::Text(text) => Some(texts.contains(&**text)),
+            _ => Some(
+                texts.contains(&*value.spelt()) || canonical(value).is_some_and(|number| numbers.contains(&number)),
+            ),
+        })
+    })
+}
+
+/// A `matchValueType`.
+#[derive(Clone, Copy)]
+struct Typed {
+    is_text: bool,
+    is_float: bool,
+    is_list: bool,
+}
+
+impl Typed {
+    fn read(spec: &Object<'_>, key: &'static str) -> Result<Typed> {
+        let given = spec.required_string(key)?;
+        let upper = given.to_ascii_uppercase();
+        let element = upper.strip_prefix("ARRAY<").and_then(|inner| inner.strip_suffix('>'));
+        match element.unwrap_or(&upper) {
+            name @ ("STRING" | "LONG" | "DOUBLE" | "FLOAT") => {
+                Ok(Typed { is_text: name == "STRING", is_float: name == "FLOAT", is_list: element.is_some() })
+            }
+            _ => Err(spec.unsupported_value(key, given, "use STRING, LONG, DOUBLE, FLOAT or ARRAY<…> of one")),
+        }
+    }
+
+    fn value(self, spec: &Object<'_>, key: &'static str) -> Result<Option<Owned>> {
+        let one = |json: &Json| match text_of(json).map(Owned::from) {
+            Some(text) if !self.is_text => text.number().ok().filter(|number| !number.is_null()),
+            other => Some(other.into()),
+        };
+        let convert = |json: &Json| match json.as_array() {
+            Some(elements) if self.is_list => elements.iter().map(one).collect::<Option<_>>().map(Value::List),
+            _ => one(json),
+        };
+        spec.get(key)
+            .map(|json| convert(json).ok_or_else(|| spec.error(key, "is not of the stated type; correct one")))
+            .transpose()
+    }
+
+    fn compare(self, value: &Value<'_>, wanted: &Owned) -> Option<Ordering> {
+        match value {
+            Value::Boolean(_) if self.is_text => {
+                Value::Text(value.spelt()).compare(wanted).filter(|order| order.is_eq()).or(value.compare(wanted))
+            }
+            _ if self.is_float && !self.is_list => {
+                (value.double().ok()?? as f32).partial_cmp(&(wanted.double().ok()?? as f32))
+            }
+            _ => value.compare(wanted),
+        }
+    }
+}
+
+/// Each end with whether it is left out.
+struct Range<T> {
+    lower: Option<(T, bool)>,
+    upper: Option<(T, bool)>,
+}
+
+impl<T> Range<T> {
+    fn read(
+        spec: &Object<'_>,
+        open: [&'static str; 2],
+        end: impl Fn(&'static str) -> Result<Option<T>>,
+    ) -> Result<Range<T>> {
+        let range = Range {
+            lower: end("lower")?.zip(Some(spec.flag(open[0])?)),
+            upper: end("upper")?.zip(Some(spec.flag(open[1])?)),
+        };
+        if range.lower.is_none() && range.upper.is_none() {
+            Err(spec.error("lower", "is missing; give it, upper or both"))
+        } else {
+            Ok(range)
+        }
+    }
+
+    fn contains(&self, compare: impl Fn(&T) -> Option<Ordering>) -> bool {
+        let passes = |end: &Option<(T, bool)>, inside: Ordering| {
+            end.as_ref()
+                .is_none_or(|(end, open)| compare(end).is_some_and(|order| order == inside || (order.is_eq() && !open)))
+        };
+        passes(&self.lower, Ordering::Greater) && passes(&self.upper, Ordering::Less)
+    }
+}
+
+type Search = Box<dyn Fn(&str) -> Outcome<bool>>;
+
+pub fn search(query: &Object<'_>) -> Result<Search> {
+    let (kind, exact) = (query.required_string("type")?, query.flag("caseSensitive")? | query.flag("case_sensitive")?);
+    let fold = move |text: &str| if exact { text.to_owned() } else { text.to_lowercase() };
+    let wanted = match kind {
+        "contains" | "insensitive_contains" => vec![query.required_string("value")?],
+        "fragment" => query.strings("values")?,
+        "regex" => {
+            let pattern =
+                JavaRegex::new(query.required_string("pattern")?).map_err(|cause| query.error("pattern", cause))?;
+            return Ok(Box::new(move |text| pattern.is_match(text)));
+        }
+        other => {
+            return Err(query.unsupported_value(
+                "type",
+                other,
+                "use contains, insensitive_contains, fragment or regex",
+            ));
+        }
+    };
+    query.finish(&[]);
+    let wanted: Vec<String> = wanted.into_iter().map(fold).collect();
+    Ok(Box::new(move |text| {
+        let text = fold(text);
+        Ok(wanted.iter().all(|part| text.contains(part)))
+    }))
+}
+
+/// Two times, or one and a period. Druid writes eternity with years of many digits.
+fn interval(text: &str) -> Option<std::ops::Range<i64>> {
+    let (start, end) = text.split_once('/')?;
+    let time = |text: &str| match text.split_once('-') {
+        Some(("", _)) => Some(i64::MIN),
+        Some((year, _)) if year.len() > 4 && year.bytes().all(|byte| byte.is_ascii_digit()) => Some(i64::MAX),
+        _ => TimestampFormat::Iso.text(text).ok(),
+    };
+    let shifted = |from: &str, period: &str, count| {
+        Period::parse(period)?.shift(TimestampFormat::Iso.text(from).ok()?, count, &Zone::UTC)
+    };
+    Some(time(start).or_else(|| shifted(end, start, -1))?..time(end).or_else(|| shifted(start, end, 1))?)
+}

@@ -1,0 +1,142 @@
+//! `flattenSpec`: further fields, taken from within a row's nested values.
+//!
+//! A plain path walks the record's own text, whichever language it is written in. Only the rest goes to a library.
+
+mod jq;
+mod json_path;
+pub mod path;
+
+use jq::Jq;
+use json_path::Query;
+use millrace_common::names::quote;
+use millrace_common::spec::{Object, Result};
+use path::Step;
+use serde_json::Value;
+
+use crate::cell::Cell;
+use crate::json;
+use crate::row::Row;
+
+const MAX_FIELDS: usize = 5000;
+const MAX_EXPRESSION_BYTES: usize = 2000;
+/// Both libraries recurse, and one backtracks.
+const MAX_BRACKETS: i32 = 12;
+
+enum Rest {
+    Nothing,
+    Query(Query),
+    Jq(Jq),
+}
+
+struct Field {
+    slot: usize,
+    /// The slot of the root field that it starts from, unless that is the whole row.
+    root: Option<usize>,
+    steps: Vec<Step>,
+    rest: Rest,
+}
+
+pub struct Flatten {
+    fields: Vec<Field>,
+    results: Vec<Cell>,
+}
+
+impl Flatten {
+    pub fn read(spec: &Object<'_>, row: &mut Row) -> Result<Flatten> {
+        let (entries, mut fields) = (spec.list("fields")?, Vec::<Field>::new());
+        if entries.len() > MAX_FIELDS {
+            return Err(spec.error("fields", format!("has {} entries; list at most {MAX_FIELDS}", entries.len())));
+        }
+        for (index, entry) in entries.iter().enumerate() {
+            let key = format!("fields[{index}]");
+            let (name, (mut steps, rest)) = match entry {
+                Value::String(name) => (name.as_str(), (vec![Step::Key(name.clone())], Rest::Nothing)),
+                Value::Object(entries) => {
+                    let entry = spec.child(&key, entries);
+                    let name = entry.required_string("name")?;
+                    (name, way(&entry, name)?)
+                }
+                _ => return Err(spec.error(&key, "must be a name or an object with type, name and expr")),
+            };
+            let root = if let Some(Step::Key(first)) = steps.first() { Some(row.slot(first)) } else { None };
+            steps.drain(..usize::from(root.is_some()));
+            let slot = row.added_slot(name);
+            if fields.iter().any(|other| other.slot == slot) {
+                return Err(spec.error(&key, format!("has the name {} of another; remove one", quote(name))));
+            }
+            fields.push(Field { slot, root, steps, rest });
+        }
+        spec.finish(&["useFieldDiscovery"]);
+        Ok(Flatten { fields, results: Vec::new() })
+    }
+
+    pub fn needs_whole(&self) -> bool {
+        self.fields.iter().any(|field| field.root.is_none())
+    }
+
+    pub fn first_slot(&self) -> Option<usize> {
+        self.fields.first().map(|field| field.slot)
+    }
+
+    /// A field hides the root field of its name, but only once all have been taken.
+    #[inline]
+    pub fn apply(&mut self, row: &mut Row) -> std::result::Result<(), String> {
+        self.results.clear();
+        for field in &self.fields {
+            let cell = field
+                .take(row)
+                .map_err(|cause| format!("flattenSpec field {}: {cause}", quote(&row.names[field.slot])))?;
+            self.results.push(cell);
+        }
+        self.fields.iter().zip(&self.results).for_each(|(field, cell)| row.cells[field.slot] = *cell);
+        Ok(())
+    }
+}
+
+impl Field {
+    fn take(&self, row: &mut Row) -> std::result::Result<Cell, String> {
+        let start = self.root.map_or(row.whole.map_or(Cell::Null, Cell::Nested), |slot| row.cells[slot]);
+        let cell = path::follow(start, &self.steps, &row.text);
+        let mut input = String::new();
+        if !matches!(self.rest, Rest::Nothing) {
+            cell.write_json(&row.text, &mut input);
+        }
+        let output = match &self.rest {
+            Rest::Nothing => return Ok(cell),
+            Rest::Query(query) => query.run(&input)?.to_string(),
+            Rest::Jq(jq) => jq.run(&input)?,
+        };
+        let cell = json::parse(&output).map_err(|_| format!("its result {} is not JSON", quote(&output)))?;
+        if row.text.len() + output.len() > 4 * crate::MAX_RECORD_BYTES {
+            return Err("its result is too large".into());
+        }
+        Ok(row.adopt(cell, &output))
+    }
+}
+
+fn way(entry: &Object<'_>, name: &str) -> Result<(Vec<Step>, Rest)> {
+    let (expression, nodes) = (entry.string("expr")?, entry.strings("nodes")?);
+    let kind = entry.choice("type", &["root", "path", "jq", "tree"].map(|kind| (kind, kind)))?.unwrap_or("root");
+    entry.finish(&[]);
+    let keys = |keys: &[&str]| Ok((keys.iter().map(|key| Step::Key((*key).to_owned())).collect(), Rest::Nothing));
+    let expression = match (kind, expression) {
+        ("root", _) => return keys(&[name]),
+        ("tree", _) if nodes.is_empty() => {
+            return Err(entry.error("nodes", "is missing; list the keys that lead to the value"));
+        }
+        ("tree", _) => return keys(&nodes),
+        (_, None) => return Err(entry.missing("expr")),
+        (_, Some(expression)) => expression.trim(),
+    };
+    let brackets = expression.bytes().map(|byte| i32::from(b"([{".contains(&byte)) - i32::from(b")]}".contains(&byte)));
+    let deepest = brackets.fold((0, 0), |(depth, most), step| ((depth + step).max(0), most.max(depth + step))).1;
+    let compiled = if expression.len() > MAX_EXPRESSION_BYTES || deepest > MAX_BRACKETS {
+        Err(format!("is too large; use at most {MAX_EXPRESSION_BYTES} bytes and {MAX_BRACKETS} levels of brackets"))
+    } else if kind == "path" {
+        json_path::compile(expression).map(|(steps, query)| (steps, query.map_or(Rest::Nothing, Rest::Query)))
+    } else {
+        jq::plain_path(expression)
+            .map_or_else(|| Ok((Vec::new(), Rest::Jq(Jq::new(expression)?))), |steps| Ok((steps, Rest::Nothing)))
+    };
+    compiled.map_err(|problem| entry.error("expr", format!("{} {problem}", quote(expression))))
+}

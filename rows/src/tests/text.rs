@@ -1,0 +1,127 @@
+use proptest::prelude::*;
+
+use super::*;
+
+fn with_format(format: Value) -> Value {
+    json!({"ioConfig": {"inputFormat": format}, "dataSchema": {"timestampSpec": {"missingValue": "2024-01-01"}}})
+}
+
+#[test]
+fn delimited_lines_become_rows() {
+    let csv = json!({"type": "csv", "columns": ["a", "b"]});
+    for (format, record, wanted, causes) in [
+        (
+            csv.clone(),
+            "\u{FEFF}1,\"x, \"\"y\"\"\r\nz\"\r\n\r\n,5\" nail\n3",
+            json!([{"a": "1", "b": "x, \"y\"\r\nz"}, {"b": "5\" nail"}, {"a": "3"}]),
+            "",
+        ),
+        (csv.clone(), "1,x\u{1}y,,", json!([{"a": "1", "b": ["x", "y"]}]), ""),
+        (csv.clone(), "1,2,3", json!([{"a": "1", "b": "2"}]), "3 cells for 2 columns"),
+        (csv.clone(), "1,\"open\n2,b", json!([{"a": "2", "b": "b"}]), "no closing quote"),
+        (csv.clone(), "\"a\"b,c", json!([]), "after its closing quote"),
+        (csv, "\n", json!([]), "has no row"),
+        (
+            json!({"type": "csv", "findColumnsFromHeader": true, "skipHeaderRows": 1}),
+            "title\n\"x y\",,z\n1,2,3",
+            json!([{"x y": "1", "column_2": "2", "z": "3"}]),
+            "",
+        ),
+        (json!({"type": "csv", "findColumnsFromHeader": true}), "x,x\n1,2", json!([]), "has \"x\" twice"),
+        (
+            json!({"type": "tsv", "columns": ["a", "b"], "tryParseNumbers": true}),
+            "\"1\t2.5",
+            json!([{"a": "\"1", "b": 2.5}]),
+            "",
+        ),
+        (
+            json!({"type": "tsv", "columns": ["a", "b"], "delimiter": "::", "listDelimiter": "|"}),
+            "a,b::c|d",
+            json!([{"a": "a,b", "b": ["c", "d"]}]),
+            "",
+        ),
+        (
+            json!({"type": "regex", "pattern": r"(\w+)=(\d+)?"}),
+            "k=\nno\nj=1",
+            json!([{"column_1": "k"}, {"column_1": "j", "column_2": "1"}]),
+            "\"no\" does not match",
+        ),
+    ] {
+        let decoded = run(with_format(format), &[record]);
+        assert_eq!(json!(decoded.rows), wanted, "{record:?}");
+        assert!(
+            decoded.causes.concat().contains(causes) && decoded.causes.is_empty() == causes.is_empty(),
+            "{:?}",
+            decoded.causes
+        );
+    }
+}
+
+#[test]
+fn flattening_reaches_into_nested_values() {
+    let record = [
+        r#"{"a": {"b c": [10, 20, 9007199254740993], "x-y": "é"}, "items": [{"k": "p", "v": 1}, {"k": "q", "v": 2}], "s": "u,v"}"#,
+    ];
+    let field = |kind: &str, expr: &str| {
+        let fields = json!({"useFieldDiscovery": false, "fields": [{"type": kind, "name": "a", "expr": expr}, "s"]});
+        run(with_format(json!({"flattenSpec": fields})), &record)
+    };
+    for (kind, expr, wanted) in [
+        ("path", "$.a['b c'][-1]", json!(9_007_199_254_740_993_i64)),
+        ("path", "a.x-y", json!("é")),
+        ("path", "$.items.[1].v", json!(2)),
+        ("path", "$.s.deeper[0]", json!(null)),
+        ("path", "$.items[*].k", json!(["p", "q"])),
+        ("path", "$.items[?(@.k == 'q')].v", json!([2])),
+        ("path", "$..v.sum()", json!(3.0)),
+        ("path", "$.items.length()", json!(2)),
+        ("jq", ".items[0].k", json!("p")),
+        ("jq", r#".a["b c"][2]"#, json!(9_007_199_254_740_993_i64)),
+        ("jq", ".items[] | select(.v > 1) | .v * 21", json!(42)),
+        ("jq", r#"[.items[].k] | join("+") | ascii_upcase"#, json!("P+Q")),
+        ("jq", r#".s | split(",")"#, json!(["u", "v"])),
+        ("jq", ".missing // empty", json!(null)),
+    ] {
+        let mut row = json!({"a": wanted, "s": "u,v"});
+        row.as_object_mut().unwrap().retain(|_, value| !value.is_null());
+        assert_eq!(field(kind, expr).rows, [row], "{expr}");
+    }
+    assert!(field("jq", ".s * 1000000000000").causes[0].contains("cannot be multiplied"));
+}
+
+#[test]
+fn the_kafka_wrapper_adds_what_the_value_lacks() {
+    let header = |name: &str, value: Option<&[u8]>| (name.into(), value.map(Vec::from));
+    let record = |key: &str, value: &str| OwnedRecord {
+        key: Some(key.into()),
+        value: Some(value.into()),
+        headers: vec![header("env", Some(b"old")), header("env", Some(b"pr\xF6d")), header("none", None)],
+        ..Default::default()
+    };
+    let format = json!({
+        "type": "kafka", "valueFormat": {"type": "json"}, "keyFormat": {"type": "json"},
+        "headerFormat": {"type": "string", "encoding": "ISO-8859-1"}, "headerColumnPrefix": "h.", "topicColumnName": "from"
+    });
+    let records = vec![
+        record(r#"{"z": 1, "a": 2}"#, "{}"),
+        record(r#"{"a": 3}"#, r#"{"from": "me", "h.env": "mine"}"#),
+        record("bare", "{}"),
+    ];
+    let decoded = run_records(with_format(format), records);
+    assert_eq!(decoded.rows[0], json!({"kafka.key": 1, "kafka.timestamp": TIME, "from": "t", "h.env": "pröd"}));
+    assert_eq!(decoded.rows[1], json!({"kafka.key": 3, "kafka.timestamp": TIME, "from": "me", "h.env": "mine"}));
+    assert!(decoded.rows.len() == 3 && decoded.causes[0].contains("the key is stored as null"));
+
+    let plain_key =
+        json!({"type": "kafka", "valueFormat": {"type": "json"}, "keyFormat": {"type": "tsv", "columns": ["x"]}});
+    assert_eq!(run_records(with_format(plain_key), vec![record("bare", "{}")]).column("kafka.key"), json!(["bare"]));
+}
+
+proptest! {
+    #[test]
+    fn quoted_csv_reads_back(rows in prop::collection::vec(["[a,\"\r\né ]{1,6}"; 2], 1..4)) {
+        let line = |row: &[String; 2]| row.iter().map(|cell| format!("\"{}\"", cell.replace('"', "\"\""))).collect::<Vec<_>>().join(",");
+        let decoded = run(with_format(json!({"type": "csv", "columns": ["a", "b"]})), &[rows.iter().map(line).collect::<Vec<_>>().join("\r\n")]);
+        prop_assert_eq!(decoded.rows, rows.iter().map(|[a, b]| json!({"a": a, "b": b})).collect::<Vec<_>>());
+    }
+}

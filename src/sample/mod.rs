@@ -1,0 +1,71 @@
+//! `millrace sample`: the rows that a spec would give, or a spec for a topic. It needs no supervisor.
+
+mod propose;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use millrace_common::http::parse_body;
+use millrace_common::kafka::peek;
+use millrace_common::spec::Submission;
+use millrace_common::time::iso;
+use millrace_rows::Blueprint;
+use millrace_rows::sample::{Sample, sample};
+use serde_json::Value;
+use tokio::runtime::Handle;
+
+use crate::cli;
+use crate::commands::{read_spec, say};
+
+/// A proposal looks at this many records, however few rows are shown.
+const PROPOSAL_RECORDS: usize = 1000;
+
+pub async fn run(options: cli::Sample) -> Result<()> {
+    tokio::task::spawn_blocking(move || run_blocking(&options)).await?
+}
+
+fn run_blocking(options: &cli::Sample) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(options.timeout.into());
+    let given = options.file.as_deref().map(|file| anyhow::Ok(parse_body::<Value>(&read_spec(file)?)?)).transpose()?;
+    let document = given.clone().unwrap_or_else(|| propose::skeleton(options));
+    let Submission { spec, mut warnings, .. } = Submission::parse(&document)?;
+    warnings.extend(Blueprint::read(&spec.schema)?.warnings);
+    warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+
+    let rows = if given.is_some() { options.rows.into() } else { PROPOSAL_RECORDS };
+    let records = peek(&spec.io.connection, &spec.io.topics, !options.latest, rows, deadline)?;
+    ensure!(!records.is_empty(), "{} has no record to read; produce some first", spec.io.topics);
+    let preview = |document: &Value| {
+        let spec = Submission::parse(document)?.spec;
+        sample(spec, &records, rows, deadline + Duration::from_secs(2), Handle::current())
+            .map_err(|cause| anyhow!(cause))
+    };
+    if given.is_none() {
+        let proposal = propose::propose(document, options, &records, preview).context("no spec can be proposed")?;
+        say(format_args!("{proposal:#}"));
+    } else if options.json {
+        say(serde_json::to_string_pretty(&preview(&document)?)?);
+    } else {
+        print(preview(&document)?);
+    }
+    Ok(())
+}
+
+/// Rows go to standard output, a line each, and all else to standard error.
+fn print(sample: Sample) {
+    let rejects = sample.data.iter().filter(|entry| entry.unparseable).count();
+    for entry in sample.data {
+        if let Some(cause) = entry.error {
+            eprintln!("{}: {cause}", if entry.unparseable { "rejected" } else { "stored and rejected" });
+        }
+        if let Some(mut row) = entry.parsed {
+            row["__time"] = iso(row["__time"].as_i64().unwrap_or_default() * 1000).into();
+            say(Value::Object(row));
+        }
+    }
+    let (read, stored) = (sample.num_rows_read, sample.num_rows_indexed);
+    eprintln!(
+        "{read} read: {stored} stored, {rejects} rejected, {} dropped",
+        read.saturating_sub(stored + rejects as u64)
+    );
+}

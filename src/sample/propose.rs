@@ -1,0 +1,134 @@
+//! Proposing a spec: each likely format, and each likely timestamp, is tried on the records.
+
+use anyhow::{Result, bail};
+use millrace_common::kafka::OwnedRecord;
+use millrace_common::offsets::Partition;
+use millrace_common::time::{SECOND, TimestampFormat, now};
+use millrace_rows::sample::{Sample, dimension};
+use serde_json::{Map, Value, json};
+
+use crate::cli;
+
+const KAFKA_TIME: &str = "kafka.timestamp";
+const FORMATS: [&str; 5] = [
+    "auto",
+    "dd/MMM/yyyy:HH:mm:ss Z",
+    "EEE, dd MMM yyyy HH:mm:ss z",
+    "yyyy/MM/dd HH:mm:ss",
+    "EEE MMM dd HH:mm:ss Z yyyy",
+];
+/// Parts of the names that an event's time has, the likeliest first.
+const TIME_WORDS: [&str; 7] = ["timestamp", "time", "date", "created", "ts", "at", "when"];
+/// 2000-01-01. A number that would be an earlier time is more likely an id.
+const EARLIEST: i64 = 946_684_800 * SECOND;
+
+/// A spec that stores whatever a JSON record has.
+pub fn skeleton(options: &cli::Sample) -> Value {
+    let servers = ("bootstrap.servers".to_owned(), options.bootstrap_servers.clone());
+    let properties: Value = [servers].into_iter().chain(options.property.clone()).collect();
+    let topic = options.topic.as_deref().unwrap_or_default();
+    json!({"type": "kafka", "spec": {
+        "dataSchema": {
+            "dataSource": topic.trim_start_matches('.'),
+            "timestampSpec": {"column": "", "missingValue": "2000-01-01"},
+            "dimensionsSpec": {"useSchemaDiscovery": true},
+            "granularitySpec": {"segmentGranularity": "day", "rollup": false}
+        },
+        "ioConfig": {"topic": topic, "consumerProperties": properties, "inputFormat": {"type": "json"}, "useEarliestOffset": true}
+    }})
+}
+
+pub fn propose(
+    mut spec: Value,
+    options: &cli::Sample,
+    records: &[(Partition, OwnedRecord)],
+    preview: impl Fn(&Value) -> Result<Sample>,
+) -> Result<Value> {
+    let values: Vec<&[u8]> = records.iter().filter_map(|(_, record)| record.value.as_deref()).collect();
+    let (mut fitting, mut first_cause) = (None, None);
+    for format in formats(&values, options.registry.as_deref()) {
+        spec["spec"]["ioConfig"]["inputFormat"] = format;
+        let sample = preview(&spec)?;
+        if sample.num_rows_indexed * 2 > values.len() as u64 {
+            fitting = Some(sample);
+            break;
+        }
+        first_cause = first_cause.or(sample.data.into_iter().find_map(|entry| entry.error));
+    }
+    let Some(sample) = fitting else {
+        let remedy = "give --registry for Avro or Protobuf, or write a spec and sample that";
+        bail!("most records are in no format that can be recognised ({}); {remedy}", first_cause.unwrap_or_default());
+    };
+
+    let rows: Vec<_> = sample.data.iter().filter(|entry| !entry.unparseable).map(|entry| &entry.input).collect();
+    let (column, format) = timestamp(&rows).unwrap_or_else(|| {
+        eprintln!("no field looks like a time, so the spec takes each record's Kafka timestamp");
+        let format = &mut spec["spec"]["ioConfig"]["inputFormat"];
+        *format = json!({"type": "kafka", "valueFormat": format.take()});
+        (KAFKA_TIME, "millis")
+    });
+    let dimensions: Vec<Value> =
+        sample.columns.iter().filter(|one| one.dimension.name != column).map(dimension).collect();
+    eprintln!("{} of {} rows fit; fields that appear later are discovered", rows.len(), sample.num_rows_read);
+    let schema = &mut spec["spec"]["dataSchema"];
+    schema["timestampSpec"] = json!({"column": column, "format": format});
+    schema["dimensionsSpec"]["dimensions"] = dimensions.into();
+    if column == KAFKA_TIME {
+        schema["dimensionsSpec"]["dimensionExclusions"] = json!(["kafka.topic"]);
+    }
+    Ok(millrace_common::spec::secrets::masked(&spec))
+}
+
+fn formats(values: &[&[u8]], registry: Option<&str>) -> Vec<Value> {
+    let mut formats = vec![json!({"type": "json"})];
+    if let Some(url) = registry {
+        let decoder = json!({"type": "schema_registry", "url": url});
+        formats.push(json!({"type": "avro_stream", "avroBytesDecoder": decoder}));
+        formats.push(json!({"type": "protobuf", "protoBytesDecoder": decoder}));
+    }
+    let is_plain = |text: &&str| !text.trim_start().starts_with(['{', '[']) && !text.contains(|c: char| c < '\t');
+    let texts = values.iter().filter_map(|value| std::str::from_utf8(value).ok()).filter(is_plain);
+    let first_lines: Vec<&str> = texts.clone().filter_map(|text| text.lines().next()).collect();
+    for (kind, delimiter) in [("tsv", '\t'), ("csv", ','), ("tsv", '|'), ("tsv", ';')] {
+        // Quoted delimiters only add to a line's count.
+        let mut counts: Vec<usize> =
+            first_lines.iter().map(|line| line.split(delimiter).count()).filter(|count| *count > 1).collect();
+        counts.sort_unstable();
+        let Some(count) = counts.get(counts.len() / 10).filter(|_| counts.len() * 2 > values.len()) else { continue };
+        let mut format = json!({"type": kind, "tryParseNumbers": true});
+        if kind == "tsv" {
+            format["delimiter"] = delimiter.to_string().into();
+        }
+        if first_lines.iter().all(|line| *line == first_lines[0]) && texts.clone().all(|text| text.lines().count() > 1)
+        {
+            format["findColumnsFromHeader"] = true.into();
+        } else {
+            format["columns"] = (1..=*count).map(|number| format!("column_{number}")).collect();
+        }
+        formats.push(format);
+    }
+    formats
+}
+
+/// The field and the format that give a believable time for nine rows in ten.
+fn timestamp<'a>(rows: &[&'a Map<String, Value>]) -> Option<(&'a str, &'static str)> {
+    let believable = EARLIEST..now().as_micros() as i64 + 366 * 86_400 * SECOND;
+    let fits = |name: &str, format: &str| {
+        let parse = TimestampFormat::named(format).ok();
+        let is_time = |value: &Value| match (value, &parse) {
+            (Value::String(text), Some(format)) if !text.bytes().all(|byte| byte.is_ascii_digit()) => {
+                format.text(text).is_ok()
+            }
+            (_, Some(format)) => format.text(&value.to_string()).is_ok_and(|time| believable.contains(&time)),
+            (_, None) => false,
+        };
+        rows.iter().filter(|row| row.get(name).is_some_and(is_time)).count() * 10 >= rows.len() * 9
+    };
+    let rank =
+        |name: &str| TIME_WORDS.iter().position(|word| name.to_lowercase().contains(word)).unwrap_or(TIME_WORDS.len());
+    let candidates = rows
+        .first()?
+        .keys()
+        .filter_map(|name| Some((name.as_str(), FORMATS.into_iter().find(|format| fits(name, format))?)));
+    candidates.min_by_key(|(name, _)| rank(name))
+}

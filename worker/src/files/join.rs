@@ -1,0 +1,189 @@
+//! Joining pieces into a file by copying their column chunks. The output can be taken as it grows.
+//!
+//! A piece's discovered columns get their names and field ids here. One is decoded only if its column in the table
+//! has another type, or takes several kinds of value.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch, new_null_array};
+use arrow_schema::{Field, Schema};
+use bytes::Bytes;
+use millrace_common::kinds::ColumnType;
+use millrace_common::table::{self, Column, Found};
+use millrace_rows::convert;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::{ArrowSchemaConverter, ProjectionMask};
+use parquet::column::writer::ColumnCloseResult;
+use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::writer::{SerializedFileWriter, SerializedRowGroupWriter};
+use parquet::schema::types::{ColumnDescPtr, Type};
+
+use super::encode::{Encoder, properties};
+use super::runs::Piece;
+
+/// The table's column for all that a sequence has found. `None` stands for the overflow.
+pub type Bound = HashMap<Found, Option<Column>>;
+
+pub struct Joiner {
+    bound: Arc<Bound>,
+    /// The discovered columns of the file, which follow the declared ones.
+    added: Vec<Column>,
+    has_overflow: bool,
+    file: Option<SerializedFileWriter<Vec<u8>>>,
+}
+
+/// A Parquet file of one row group.
+struct Encoded {
+    bytes: Bytes,
+    footer: Arc<ParquetMetaData>,
+}
+
+impl Joiner {
+    pub fn new(pieces: &[Piece], bound: Arc<Bound>) -> Joiner {
+        let columns = || pieces.iter().flat_map(|piece| &piece.found).map(|found| bound[found].as_ref());
+        let added: BTreeMap<i32, &Column> = columns().flatten().map(|column| (column.field_id, column)).collect();
+        let has_overflow = pieces.iter().any(|piece| piece.has_overflow) || columns().any(|column| column.is_none());
+        Joiner { added: added.into_values().cloned().collect(), has_overflow, bound, file: None }
+    }
+
+    /// Returns the next bytes of the file.
+    pub fn append(&mut self, piece: &Piece, bytes: Bytes) -> Result<Bytes> {
+        let source = Encoded::new(bytes)?;
+        let (roots, leaves) = (
+            source.footer.file_metadata().schema_descr().root_schema().get_fields(),
+            source.footer.row_group(0).num_columns(),
+        );
+        // Each of them has one leaf.
+        let own = piece.found.len() + usize::from(piece.has_overflow);
+        let mut file = self.file.take().map_or_else(|| self.begin(&roots[..roots.len() - own]), Ok)?;
+        file.inner_mut().reserve(source.bytes.len());
+        let places = file.schema_descr().columns().to_vec();
+        let (declared, mut output) = (leaves - own, file.next_row_group()?);
+        for (leaf, place) in places[..declared].iter().enumerate() {
+            source.copy(leaf, place, &mut output)?;
+        }
+        if places.len() > declared {
+            self.append_discovered(piece, &source, declared, &places[declared..], &mut output)?;
+        }
+        output.close()?;
+        Ok(std::mem::take(self.file.insert(file).inner_mut()).into())
+    }
+
+    fn begin(&self, declared: &[Arc<Type>]) -> Result<SerializedFileWriter<Vec<u8>>> {
+        let added = self.added.iter().map(Column::field).chain(self.has_overflow.then(table::overflow_field));
+        let added = ArrowSchemaConverter::new().convert(&Schema::new(added.collect::<Vec<_>>()))?;
+        let root =
+            Type::group_type_builder(added.name()).with_fields([declared, added.root_schema().get_fields()].concat());
+        SerializedFileWriter::new(Vec::new(), Arc::new(root.build()?), Arc::new(properties().build()))
+    }
+
+    fn append_discovered(
+        &self,
+        piece: &Piece,
+        source: &Encoded,
+        first_leaf: usize,
+        places: &[ColumnDescPtr],
+        output: &mut SerializedRowGroupWriter<'_, Vec<u8>>,
+    ) -> Result<()> {
+        let mut by_column = HashMap::<Option<i32>, Vec<(&Found, usize)>>::new();
+        for (found, leaf) in piece.found.iter().zip(first_leaf..) {
+            by_column.entry(self.bound[found].as_ref().map(|column| column.field_id)).or_default().push((found, leaf));
+        }
+        let (rows, mut encoder, mut nulls) =
+            (piece.rows as usize, Encoder::new()?, HashMap::<ColumnType, Encoded>::new());
+        let mut encode = |array: ArrayRef| {
+            let schema = Schema::new(vec![Field::new("values", array.data_type().clone(), true)]);
+            Encoded::new(encoder.piece(&RecordBatch::try_new(Arc::new(schema), vec![array])?)?.into())
+        };
+        for (column, place) in self.added.iter().zip(places) {
+            let kind = column.dimension.kind;
+            match by_column.get(&Some(column.field_id)).map_or(&[][..], Vec::as_slice) {
+                [(found, leaf)] if found.kind.column_type() == kind => source.copy(*leaf, place, output)?,
+                [] => {
+                    let empty = nulls.remove(&kind).map_or_else(|| encode(new_null_array(&kind.arrow(0), rows)), Ok)?;
+                    nulls.entry(kind).or_insert(empty).copy(0, place, output)?;
+                }
+                several => {
+                    encode(convert::merge(&source.decode_found(several)?, rows, column))?.copy(0, place, output)?
+                }
+            }
+        }
+        let (Some(place), own) = (places.get(self.added.len()), first_leaf + piece.found.len()) else { return Ok(()) };
+        let homeless = source.decode_found(by_column.get(&None).map_or(&[], Vec::as_slice))?;
+        if homeless.is_empty() && piece.has_overflow {
+            return source.copy(own, place, output);
+        }
+        let before = source.decode(piece.has_overflow.then_some(own))?;
+        encode(convert::overflow(&homeless, before.first(), rows))?.copy(0, place, output)
+    }
+
+    /// Returns the last bytes of the file.
+    pub fn finish(self) -> Result<Bytes> {
+        Ok(self.file.map(SerializedFileWriter::into_inner).transpose()?.unwrap_or_default().into())
+    }
+}
+
+impl Encoded {
+    fn new(bytes: Bytes) -> Result<Encoded> {
+        let footer =
+            ParquetMetaDataReader::new().with_page_index_policy(PageIndexPolicy::Optional).parse_and_finish(&bytes)?;
+        Ok(Encoded { bytes, footer: Arc::new(footer) })
+    }
+
+    /// Appends a column chunk under the name and field id of `place`, which must be of its type.
+    fn copy(
+        &self,
+        leaf: usize,
+        place: &ColumnDescPtr,
+        output: &mut SerializedRowGroupWriter<'_, Vec<u8>>,
+    ) -> Result<()> {
+        let (group, chunk) = (self.footer.row_group(0), self.footer.row_group(0).column(leaf));
+        let shape = |column: &ColumnDescPtr| (column.physical_type(), column.max_def_level(), column.max_rep_level());
+        if shape(place) != shape(&chunk.column_descr_ptr()) {
+            return Err(ParquetError::General(format!("a piece does not fit the column {}", place.path())));
+        }
+        let metadata = ColumnChunkMetaData::builder(place.clone())
+            .set_compression(chunk.compression())
+            .set_encodings_mask(*chunk.encodings_mask())
+            .set_total_compressed_size(chunk.compressed_size())
+            .set_total_uncompressed_size(chunk.uncompressed_size())
+            .set_num_values(chunk.num_values())
+            .set_data_page_offset(chunk.data_page_offset())
+            .set_dictionary_page_offset(chunk.dictionary_page_offset())
+            .set_unencoded_byte_array_data_bytes(chunk.unencoded_byte_array_data_bytes());
+        let closed = ColumnCloseResult {
+            bytes_written: chunk.compressed_size().unsigned_abs(),
+            rows_written: group.num_rows().unsigned_abs(),
+            metadata: chunk
+                .statistics()
+                .cloned()
+                .into_iter()
+                .fold(metadata, |metadata, bounds| metadata.set_statistics(bounds))
+                .build()?,
+            bloom_filter: None,
+            column_index: self.footer.column_index().and_then(|index| index.first()?.get(leaf)).cloned(),
+            offset_index: self.footer.offset_index().and_then(|index| index.first()?.get(leaf)).cloned(),
+        };
+        output.append_column(&self.bytes, closed)
+    }
+
+    fn decode_found<'a>(&self, wanted: &[(&'a Found, usize)]) -> Result<Vec<(&'a Found, ArrayRef)>> {
+        Ok(wanted.iter().map(|(found, _)| *found).zip(self.decode(wanted.iter().map(|(_, leaf)| *leaf))?).collect())
+    }
+
+    /// The leaves must be in order.
+    fn decode(&self, leaves: impl IntoIterator<Item = usize>) -> Result<Vec<ArrayRef>> {
+        let leaves: Vec<usize> = leaves.into_iter().collect();
+        if leaves.is_empty() {
+            return Ok(Vec::new());
+        }
+        let mask = ProjectionMask::leaves(self.footer.file_metadata().schema_descr(), leaves);
+        let metadata = ArrowReaderMetadata::try_new(self.footer.clone(), Default::default())?;
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.bytes.clone(), metadata);
+        let batch =
+            reader.with_projection(mask).with_batch_size(self.footer.row_group(0).num_rows() as usize).build()?.next();
+        Ok(batch.transpose()?.map(|batch| batch.columns().to_vec()).unwrap_or_default())
+    }
+}
