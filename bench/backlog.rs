@@ -1,4 +1,4 @@
-//! What a backlog costs: `cargo bench`. It starts Apache Kafka, loads made-up Wikipedia edits, and times
+//! What a backlog costs: `cargo bench --bench backlog`. It starts Apache Kafka, loads made-up Wikipedia edits, and times
 //! `millrace standalone` beside two yardsticks that read the same topic in the same run. Linux only.
 //!
 //! `BENCH_ROWS` sets the size of the backlog and `BENCH_ROUNDS` the number of turns that each contender gets.
@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 use millrace_common::kafka::{Client, Fetched, Record};
 use millrace_common::offsets::Partition;
 use serde_json::{Value, json};
+use support::process::cpu_seconds;
 use support::{Kafka, Millrace, SERVICE};
 
 #[global_allocator]
@@ -77,7 +78,7 @@ fn ingest(millrace: &Millrace, kafka: &Kafka, topic: &str) -> Cost {
     spec["spec"]["tuningConfig"]["intermediateHandoffPeriod"] = "PT10S".into();
     millrace.submit(spec);
     millrace.flush();
-    Cost { cpu_seconds: cpu_seconds(&millrace.supervisors[0].proc("stat")), seconds: started.elapsed().as_secs_f64() }
+    Cost { cpu_seconds: millrace.supervisors[0].cpu_seconds(), seconds: started.elapsed().as_secs_f64() }
 }
 
 /// Reads the topic in this process, through the same batch call as a worker.
@@ -99,10 +100,4 @@ fn consume(kafka: &Kafka, topic: &str, mut rows: i64, each: impl Fn(&[u8])) -> C
         }
     }
     Cost { cpu_seconds: own_cpu() - cpu_before, seconds: started.elapsed().as_secs_f64() }
-}
-
-/// User and system time from a process's `stat` file, where Linux counts in hundredths of a second.
-fn cpu_seconds(stat: &str) -> f64 {
-    let after_name = stat.rsplit(')').next().unwrap().split_whitespace();
-    after_name.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
 }

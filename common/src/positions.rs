@@ -1,6 +1,7 @@
 //! Which records a file accounts for. Segments, rejects and drops have a position in each row. Records that have no
 //! row of their own are listed as ranges in a file of positions.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,26 +15,28 @@ use crate::protocol::Content;
 use crate::table::{OFFSET, PARTITION, TOPIC, field};
 
 #[derive(Default)]
-pub struct PositionsBuilder(Vec<(Partition, Range<i64>)>);
+pub struct PositionsBuilder(BTreeMap<Partition, Vec<Range<i64>>>);
 
 impl PositionsBuilder {
     /// Returns about how many bytes that has taken.
     #[inline]
-    pub fn append(&mut self, partition: &Partition, offset: i64) -> usize {
-        match self.0.last_mut() {
-            Some((last, range)) if range.end == offset && last == partition => {
-                range.end += 1;
+    pub fn append(&mut self, partition: &Partition, offsets: Range<i64>) -> usize {
+        match self.0.get_mut(partition).and_then(|ranges| ranges.last_mut()).filter(|last| last.end == offsets.start) {
+            Some(last) => {
+                last.end = offsets.end;
                 0
             }
-            _ => {
-                self.0.push((partition.clone(), offset..offset + 1));
+            None => {
+                self.0.entry(partition.clone()).or_default().push(offsets);
                 64 + partition.topic.len()
             }
         }
     }
 
     pub fn finish(self) -> RecordBatch {
-        let (partitions, ranges) = (|| self.0.iter().map(|entry| &entry.0), || self.0.iter().map(|entry| &entry.1));
+        let all: Vec<_> =
+            self.0.iter().flat_map(|(partition, ranges)| ranges.iter().map(move |range| (partition, range))).collect();
+        let (partitions, ranges) = (|| all.iter().map(|entry| entry.0), || all.iter().map(|entry| entry.1));
         let columns: Vec<ArrayRef> = vec![
             Arc::new(StringArray::from_iter_values(partitions().map(|partition| &*partition.topic))),
             Arc::new(Int32Array::from_iter_values(partitions().map(|partition| partition.number))),

@@ -108,9 +108,12 @@ pub struct Plan {
     pub leader: Option<TaskId>,
     /// Every unpublished sequence, oldest first. Only the last can be open.
     pub sequences: Vec<Sequence>,
+    /// Those of its sequences, and the newest.
     pub recipes: BTreeMap<u64, Arc<Recipe>>,
     /// Offsets that a flush waits for.
     pub flush: Option<Offsets>,
+    /// Asks a mirror's leader to send no more and to publish what it has sent.
+    pub yielding: bool,
     pub source: Source,
     /// Of the last published record of each partition.
     pub anchors: PerPartition<Anchor>,
@@ -165,7 +168,7 @@ pub enum Reason {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counts {
     pub records: u64,
-    /// Records that gave at least one row.
+    /// Records that gave at least one row, or that a mirror delivered.
     pub stored: u64,
     pub rows: u64,
     /// Rows that rollup merged into others.
@@ -178,6 +181,14 @@ pub struct Counts {
 }
 
 impl Counts {
+    /// Whether a sequence with these ranges has no rows and a record at every offset. It then needs no file of
+    /// positions: whatever is not among its rejects was delivered.
+    pub fn imply_positions(&self, start: &Offsets, end: &Offsets) -> bool {
+        let span: i128 =
+            start.values().zip(end.values()).map(|(start, end)| i128::from(*end) - i128::from(*start)).sum();
+        self.rows == 0 && self.stored > 0 && span == self.records.into()
+    }
+
     pub fn add_up(&self) -> bool {
         let sum = |counts: &[u64]| counts.iter().map(|count| u128::from(*count)).sum::<u128>();
         sum(&[self.records, self.coerced]) == sum(&[self.stored, self.rejected, self.dropped])
@@ -229,7 +240,7 @@ pub enum Content {
     Rejects,
     /// The positions of dropped records, which tell them from holes in the log.
     Drops,
-    /// The positions of records that were rolled up, since their rows have none.
+    /// The positions of records that have no row of their own: those rolled up, and those mirrored.
     Positions,
 }
 
@@ -292,6 +303,8 @@ pub struct Report {
     pub position: Offsets,
     /// The group's oldest unpublished sequence, once this task has read and persisted all of it.
     pub complete: Option<u64>,
+    /// Whether a mirror's leader has done what its plan's `yielding` asks.
+    pub yielded: bool,
     pub totals: Counts,
     pub disk_bytes: u64,
     pub troubles: BTreeMap<Service, String>,
@@ -309,6 +322,8 @@ pub enum Service {
     Storage,
     Supervisor,
     Registry,
+    /// Of a mirror or of dead letters.
+    Destination,
     /// Somebody has to change the spec, or the worker's flags.
     Operator,
 }

@@ -118,6 +118,32 @@ pub struct Reject<'a> {
     pub stored: bool,
 }
 
+impl Record for Reject<'_> {
+    fn offset(&self) -> i64 {
+        self.offset
+    }
+
+    fn key(&self) -> Option<&[u8]> {
+        self.key
+    }
+
+    fn value(&self) -> Option<&[u8]> {
+        self.value
+    }
+
+    fn timestamp_millis(&self) -> Option<i64> {
+        self.timestamp_millis
+    }
+
+    fn headers(&self) -> Vec<Header<'_>> {
+        self.headers.clone()
+    }
+
+    fn leader_epoch(&self) -> Option<i32> {
+        None
+    }
+}
+
 /// The rows of a batch that was read from a rejects file; `None` if it has another schema.
 pub fn read(batch: &RecordBatch) -> Option<impl Iterator<Item = Reject<'_>>> {
     let column = |name| batch.column_by_name(name);

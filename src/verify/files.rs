@@ -42,7 +42,13 @@ pub async fn check(client: &Client, id: &str, storage: &Storage, sequence: &Sequ
             checked.faults.push(format!("{} ({}): {fault}", storage.uri(&file.path), sequence.name()));
         }
     }
-    let stored_records = count(&stored);
+    let mut stored_records = count(&stored);
+    if sequence.counts.imply_positions(&sequence.start, &sequence.end) {
+        for ((partition, start), end) in sequence.start.iter().zip(sequence.end.values()) {
+            stored.entry(partition.clone()).or_default().insert(*start..*end);
+        }
+        stored_records = count(&stored).saturating_sub(count(&checked.offsets));
+    }
     stored.into_iter().for_each(|(partition, offsets)| checked.offsets.entry(partition).or_default().extend(offsets));
     // After a damaged file the sums would only say the same again.
     if checked.faults.is_empty() {

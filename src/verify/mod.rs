@@ -60,9 +60,10 @@ pub async fn run(options: cli::Verify) -> Result<()> {
 }
 
 fn print(findings: &Findings) {
-    let Findings { sequences, files, counts: Counts { records, rows, rejected, dropped, .. }, .. } = findings;
+    let Findings { sequences, files, counts: Counts { records, stored, rows, rejected, dropped, .. }, .. } = findings;
+    let kept = if *rows == 0 && *stored > 0 { format!("{stored} delivered") } else { format!("{rows} rows") };
     say(format_args!(
-        "{sequences} sequences, {files} files, {records} records: {rows} rows, {rejected} rejected, {dropped} dropped"
+        "{sequences} sequences, {files} files, {records} records: {kept}, {rejected} rejected, {dropped} dropped"
     ));
     findings.gaps.iter().for_each(|gap| say(format_args!("recorded gap: {gap}")));
     if let Some((confirmed, gone)) = findings.confirmed_in_kafka.zip(findings.gone_from_kafka) {

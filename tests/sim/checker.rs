@@ -13,17 +13,22 @@ use super::world::{Entry, Log};
 /// A partition, an offset, and what is there.
 pub type Record = (usize, i64, Entry);
 
-pub fn content_of(entry: Entry) -> Content {
+pub fn content_of(entry: Entry, mirror: bool) -> Content {
     match entry {
-        Entry::Row => Content::Rows(Default::default()),
         Entry::Bad => Content::Rejects,
+        _ if mirror => Content::Positions,
+        Entry::Row => Content::Rows(Default::default()),
         _ => Content::Drops,
     }
 }
 
-pub fn count(counts: &mut Counts, entry: Entry) {
-    let [row, bad, tombstone] = [Entry::Row, Entry::Bad, Entry::Tombstone].map(|kind| u64::from(entry == kind));
-    *counts += Counts { records: 1, stored: row, rows: row, rejected: bad, dropped: tombstone, ..Counts::default() };
+pub fn count(counts: &mut Counts, entry: Entry, mirror: bool) {
+    *counts += match content_of(entry, mirror) {
+        Content::Rows(_) => Counts { records: 1, stored: 1, rows: 1, ..Counts::default() },
+        Content::Positions => Counts { records: 1, stored: 1, ..Counts::default() },
+        Content::Rejects => Counts { records: 1, rejected: 1, ..Counts::default() },
+        Content::Drops => Counts { records: 1, dropped: 1, ..Counts::default() },
+    };
 }
 
 /// How often each case of interest came up.
@@ -53,6 +58,7 @@ pub struct Checker {
     pub publishers: Vec<TaskId>,
     pub coverage: Coverage,
     max_rows: u64,
+    mirror: bool,
     /// By group and number: the start and, once it is stored, the end.
     sequences: BTreeMap<(u32, u64), (Offsets, Option<Offsets>)>,
     unpublished: BTreeSet<(u32, u64)>,
@@ -71,8 +77,8 @@ fn records(logs: &[Log], start: &Offsets, end: &Offsets) -> Vec<Record> {
 }
 
 impl Checker {
-    pub fn new(max_rows: u64) -> Checker {
-        Checker { max_rows, ..Checker::default() }
+    pub fn new(max_rows: u64, mirror: bool) -> Checker {
+        Checker { max_rows, mirror, ..Checker::default() }
     }
 
     pub fn took_over(&mut self, epoch: u64, now: Moment) {
@@ -188,8 +194,8 @@ impl Checker {
         stored.sort();
         assert!(stored == records(logs, start, &request.end), "records are lost or repeated in {request:?}");
         let mut counts = Counts::default();
-        stored.iter().for_each(|record| count(&mut counts, record.2));
-        assert_eq!(counts, request.counts);
+        stored.iter().for_each(|record| count(&mut counts, record.2, self.mirror));
+        assert_eq!(counts, Counts { bytes: 0, ..request.counts });
         self.publishers.push(request.task.clone());
         self.coverage.count("commits");
     }

@@ -11,6 +11,7 @@ use super::world::{Entry, Log, Node, Odds, Settings, World, millis};
 pub fn run(seed: u64, verbose: bool) -> Coverage {
     let mut random = fastrand::Rng::with_seed(!seed);
     let settings = Settings {
+        mirror: seed % 4 == 3,
         workers: random.usize(1..=3),
         partitions: random.usize(1..=3),
         task_count: random.u32(1..=2),
@@ -30,6 +31,8 @@ pub fn run(seed: u64, verbose: bool) -> Coverage {
         let entries = [Entry::Row, Entry::Row, Entry::Row, Entry::Row, Entry::Bad, Entry::Tombstone, Entry::Hole];
         for _ in 0..3 {
             let (partition, entry) = (random.usize(..world.logs.len()), random.choice(entries).unwrap());
+            // Each record that a destination refuses costs a few round trips.
+            let entry = if settings.mirror && entry == Entry::Bad && random.u8(..8) > 0 { Entry::Row } else { entry };
             world.produce(partition, entry, random.usize(..8));
         }
         if world.happens(troubles_per_mille) {
@@ -53,7 +56,10 @@ impl World {
             0 | 1 => self.crash(node, time),
             2 | 3 => self.freeze(node, time),
             4 => self.on(Node::Worker(index), millis(0), move |world| world.stop_cleanly(index)),
-            5 | 6 => drop(self.workers[index].lagging_until.insert(partition, until)),
+            5 | 6 => _ = self.workers[index].lagging_until.insert(partition, until),
+            7 if self.settings.mirror && self.random.bool() => {
+                self.destination.leaderless_until.insert(partition, until);
+            }
             7 => self.workers[index].storage_down_until = until,
             8 => self.database.down_until = until,
             9 => self.damage_disk(index),

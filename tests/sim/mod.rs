@@ -5,6 +5,7 @@
 
 mod checker;
 mod faults;
+mod mirror;
 mod scenarios;
 mod supervisor;
 mod worker;
@@ -47,7 +48,16 @@ fn no_seed_loses_repeats_storms_or_sticks() {
     });
     println!("{seeds} seeds: {coverage:#?}");
     // A simulation that never reaches the hard cases proves nothing.
-    for case in ["rewinds", "promotions", "takeovers", "unknown outcomes", "restored runs", "stale publishes", "gaps"] {
+    for case in [
+        "rewinds",
+        "promotions",
+        "takeovers",
+        "unknown outcomes",
+        "restored runs",
+        "stale publishes",
+        "gaps",
+        "failed sends",
+    ] {
         assert!(coverage.of(case) > seeds / 100, "too few {case}");
     }
 }

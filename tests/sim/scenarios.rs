@@ -2,6 +2,9 @@
 
 use millrace_common::protocol::{Reason, TaskId};
 
+use millrace_supervisor::brain::Command;
+use millrace_supervisor::state::Mode;
+
 use super::world::{Entry, Node, Settings, World, millis};
 
 const X: usize = 0;
@@ -13,6 +16,7 @@ type Replica = (usize, TaskId);
 /// Two replicas, two partitions of 15,000 rows and a limit of 150. Returns the leader and the follower.
 fn druids_incident() -> (World, Replica, Replica) {
     let settings = Settings {
+        mirror: false,
         workers: 2,
         partitions: 2,
         task_count: 1,
@@ -167,4 +171,68 @@ fn an_outage_that_all_share_changes_no_leader_and_one_that_is_the_leaders_own_do
     world.workers[b.0].storage_down_until = world.now;
     world.run_for(millis(8000));
     assert_eq!(world.checker.publishers, [b.1]);
+}
+
+fn busy_mirror(seed: u64) -> World {
+    let settings = Settings {
+        mirror: true,
+        workers: 3,
+        partitions: 2,
+        task_count: 1,
+        replicas: 2,
+        max_rows: 150,
+        rows_in_memory: 1000,
+        handoff_seconds: 3,
+    };
+    World::start(seed, settings, false)
+}
+
+impl World {
+    fn stream_for(&mut self, tenths: u64) {
+        for _ in 0..tenths {
+            [X, Y].into_iter().for_each(|partition| self.produce(partition, Entry::Row, 2));
+            self.run_for(millis(100));
+        }
+    }
+}
+
+#[test]
+fn no_orderly_change_of_a_mirror_repeats_a_record() {
+    for seed in 0..100 {
+        let mut world = busy_mirror(seed);
+        for _ in 0..6 {
+            let ((worker, _), (_, other)) = (world.replicas().remove(0), world.replicas().pop().unwrap());
+            match world.random.u8(..5) {
+                0 => world.operate(Command::Lead { group: 0, task: other }),
+                1 => world.stop_cleanly(worker),
+                2 => world.workers[worker].disabled = true,
+                3 => world.operate(Command::SetMode(Mode::Suspended)),
+                _ => {
+                    world.settings.task_count = 3 - world.settings.task_count;
+                    world.submit();
+                }
+            }
+            let tenths = world.random.u64(1..50);
+            world.stream_for(tenths);
+            world.workers[worker].disabled = false;
+            world.operate(Command::SetMode(Mode::Running));
+            world.stream_for(50);
+        }
+        world.settle(millis(60_000));
+        assert_eq!(world.checker.coverage.of("repeats"), 0, "seed {seed}");
+    }
+}
+
+/// Sarama's producer gave up on a partition without a leader, and a longer back-off would have slowed the others.
+#[test]
+fn a_leaderless_partition_delays_only_itself() {
+    let mut world = busy_mirror(1);
+    world.destination.leaderless_until.insert(Y, world.now + millis(60_000));
+    for _ in 0..12 {
+        let before = world.logs[X].entries.len() as i64;
+        world.stream_for(49);
+        assert!(world.checker.committed.values().copied().ge([before + 1, 0]) && world.destination.arrived.len() == 1);
+    }
+    world.settle(millis(60_000));
+    assert_eq!((world.destination.arrived[&Y].len(), world.checker.coverage.of("repeats")), (12 * 49 * 2, 0));
 }

@@ -13,6 +13,7 @@ use millrace_supervisor::brain::{Call, Command};
 use millrace_worker::task::{Answer, Budget, Effect, Event, Mark, Restored, Setback, Tally, Task, Upload, Window};
 
 use super::checker::{Record, content_of};
+use super::mirror::Producer;
 use super::world::{Entry, Node, Reply, World, millis, partition};
 
 const BUDGET: Budget = Budget { memory: 1 << 20, disk: 1 << 20 };
@@ -38,9 +39,12 @@ pub struct Worker {
 pub struct Running {
     pub task: Task,
     /// Tells it from an earlier task of the same id.
-    number: u64,
-    buffers: BTreeMap<u64, Vec<Record>>,
-    positions: BTreeMap<usize, i64>,
+    pub number: u64,
+    pub buffers: BTreeMap<u64, Vec<Record>>,
+    pub positions: BTreeMap<usize, i64>,
+    pub producer: Producer,
+    /// A reset replaces the reader.
+    resets: u64,
     lost: Vec<Lost>,
     disk_jobs: VecDeque<(Effect, Vec<Record>)>,
     is_asking: bool,
@@ -141,6 +145,8 @@ impl World {
             number,
             buffers,
             positions,
+            producer: Producer::new(),
+            resets: 0,
             lost: Vec::new(),
             disk_jobs: VecDeque::new(),
             is_asking: false,
@@ -174,8 +180,16 @@ impl World {
             for partition in 0..if self.tasks_read { self.logs.len() } else { 0 } {
                 if self.workers[index].lagging_until.get(&partition).is_none_or(|until| self.now >= *until) {
                     let count = self.random.usize(1..40);
-                    self.deliver(index, &id, partition, count);
+                    if !self.settings.mirror {
+                        self.deliver(index, &id, partition, count);
+                    } else if let Some(offset) = self.send(index, &id, partition, count) {
+                        self.lose(index, &id, partition, offset);
+                    }
                 }
+            }
+            if self.settings.mirror {
+                self.produce_batches(index, &id);
+                self.account(index, &id);
             }
             self.step(index, &id, Event::Tick);
         }
@@ -188,7 +202,9 @@ impl World {
                 .filter(|(id, (plan, _))| !worker.disk_has_failed && worker.tasks[*id].task.plan() == plan)
             {
                 let (restarted, _) = Task::new(id.clone(), plan.clone(), worker.restored(id), BUDGET, self.now);
-                assert_eq!(restarted.position(), *position, "{id} would read records again after a clean stop");
+                // A mirror goes on until its sends are acknowledged.
+                let position = if self.settings.mirror { worker.tasks[id].task.position() } else { position.clone() };
+                assert_eq!(restarted.position(), position, "{id} would read records again after a clean stop");
             }
             let downtime = self.up_to(3000);
             self.crash(Node::Worker(index), downtime);
@@ -219,11 +235,7 @@ impl World {
         while taken < count && task.wants_records() {
             if *position < log.first {
                 *position = task.resume_points()[&at].offset;
-                lost = (*position < log.first).then(|| Lost {
-                    partition: at.clone(),
-                    offset: *position,
-                    truncated_at: None,
-                });
+                lost = (*position < log.first).then_some(*position);
                 break;
             }
             let end = log.entries.len() as i64;
@@ -237,7 +249,7 @@ impl World {
                     while *position < until.min(end) && taken < count && !room.is_used_up_by(&tally) {
                         let record = (number, *position, log.entries[*position as usize]);
                         if record.2 != Entry::Hole {
-                            super::checker::count(&mut tally.counts, record.2);
+                            super::checker::count(&mut tally.counts, record.2, false);
                             running.buffers.entry(sequence).or_default().push(record);
                             (tally.memory_bytes, taken) = (tally.memory_bytes + 100, taken + 1);
                         }
@@ -251,12 +263,20 @@ impl World {
                 break;
             }
         }
-        if let Some(lost) = lost.filter(|lost| !running.lost.contains(lost)) {
+        lost.into_iter().for_each(|offset| self.lose(index, id, number, offset));
+        taken
+    }
+
+    fn lose(&mut self, index: usize, id: &TaskId, number: usize, offset: i64) {
+        let (running, lost) = (
+            self.workers[index].tasks.get_mut(id).unwrap(),
+            Lost { partition: partition(number), offset, truncated_at: None },
+        );
+        if !running.lost.contains(&lost) {
             running.lost.push(lost);
             let lost = running.lost.clone();
             self.step(index, id, Event::Source { lost, failure: None });
         }
-        taken
     }
 
     fn carry_out(&mut self, address: Address, effect: Effect) {
@@ -275,7 +295,12 @@ impl World {
                 self.on(node, delay, move |world| world.do_disk_job(&address));
             }
             Effect::Reposition => {
-                let points = running.task.position();
+                let resets = running.task.plan().source.resets;
+                if std::mem::replace(&mut running.resets, resets) != resets {
+                    (running.positions, running.lost) = Default::default();
+                }
+                let points: Offsets =
+                    running.task.reading_points().iter().map(|(at, point)| (at.clone(), point.offset)).collect();
                 let position =
                     |number, wanted: i64| running.positions.get(&number).map_or(wanted, |at| wanted.min(*at));
                 running.positions = points
@@ -305,6 +330,7 @@ impl World {
                     world.tell(&address, Event::Uploaded { attempt: upload.attempt, result });
                 });
             }
+            Effect::DropSends => running.producer.clear(),
             Effect::CancelUpload => {}
             Effect::Publish { attempt, request } => {
                 self.ask_supervisor(index, Command::Publish(request.into()), move |world, answer| {
@@ -365,9 +391,14 @@ impl World {
         let records = runs.ok_or(Setback::Damaged("a run is missing".into()))?.iter().flat_map(|run| &run.records);
         let owner =
             Owner { pipeline_uid: upload.plan.pipeline_uid.clone(), group: upload.plan.group, sequence: number };
-        let contents: BTreeSet<Content> = records.clone().map(|record| content_of(record.2)).collect();
+        let contents: BTreeSet<Content> =
+            records.clone().map(|record| content_of(record.2, self.settings.mirror)).collect();
         let mut file = |content| {
-            let held: Vec<Record> = records.clone().filter(|record| content_of(record.2) == content).copied().collect();
+            let held: Vec<Record> = records
+                .clone()
+                .filter(|record| content_of(record.2, self.settings.mirror) == content)
+                .copied()
+                .collect();
             let (path, rows) = (owner.path("t", content, self.random.u64(..), 0), held.len() as u64);
             self.checker.objects.insert(path.clone(), held);
             DataFile { path, content, rows, bytes: 1, checksum: String::new() }

@@ -16,6 +16,7 @@ use millrace_supervisor::state::Definition;
 use serde_json::json;
 
 use super::checker::Checker;
+use super::mirror::Destination;
 use super::supervisor::{Database, Supervisor};
 use super::worker::Worker;
 
@@ -56,6 +57,7 @@ pub struct Log {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
+    pub mirror: bool,
     pub workers: usize,
     pub partitions: usize,
     pub task_count: u32,
@@ -91,6 +93,7 @@ pub struct World {
     pub tasks_read: bool,
     pub upload_time: Duration,
     pub logs: Vec<Log>,
+    pub destination: Destination,
     pub database: Database,
     pub supervisors: Vec<Supervisor>,
     pub workers: Vec<Worker>,
@@ -117,10 +120,11 @@ impl World {
             tasks_read: true,
             upload_time: millis(20),
             logs: (0..settings.partitions).map(|_| Log::default()).collect(),
+            destination: Destination::default(),
             database: Database::default(),
             supervisors: vec![Supervisor::default(), Supervisor::default()],
             workers: (0..settings.workers).map(|_| Worker::default()).collect(),
-            checker: Checker::new(settings.max_rows),
+            checker: Checker::new(settings.max_rows, settings.mirror),
             lives: BTreeMap::new(),
             agenda: BTreeMap::new(),
             planned: 0,
@@ -134,7 +138,7 @@ impl World {
 
     pub fn submit(&mut self) {
         let Settings { task_count, replicas, max_rows, rows_in_memory, handoff_seconds, .. } = self.settings;
-        let Submission { spec, document, .. } = Submission::parse(&json!({
+        let mut given = json!({
             "type": "kafka",
             "dataSchema": {
                 "dataSource": PIPELINE, "dimensionsSpec": {"dimensions": ["n"]}, "granularitySpec": {"rollup": false}
@@ -147,8 +151,13 @@ impl World {
                 "maxTotalRows": max_rows, "maxRowsInMemory": rows_in_memory, "resetOffsetAutomatically": true,
                 "intermediateHandoffPeriod": format!("PT{handoff_seconds}S"), "intermediatePersistPeriod": "PT1S"
             }
-        }))
-        .unwrap();
+        });
+        if self.settings.mirror {
+            (given["type"], given["id"]) = ("mirror".into(), PIPELINE.into());
+            (given["dataSchema"], given["ioConfig"]["inputFormat"]) = Default::default();
+            given["ioConfig"]["destination"] = json!({"producerProperties": {"bootstrap.servers": "model:2"}});
+        }
+        let Submission { spec, document, .. } = Submission::parse(&given).unwrap();
         let definition = Definition { document: document.into(), recipe: Recipe { spec, columns: Vec::new() }.into() };
         self.operate(Command::Submit { uid: "uid".into(), definition, suspended: false });
     }

@@ -42,6 +42,14 @@ impl Kafka {
         (Kafka { servers: format!("127.0.0.1:{port}") }, Own::start("kafka", &[port, free_port()]))
     }
 
+    /// The first broker is also the controller.
+    pub fn own_three() -> (Kafka, [Own; 3]) {
+        let [first, second, third, controller] = [(); 4].map(|()| free_port());
+        let other = |id, port| Own::start_with("broker", &[id, port, controller], port);
+        let brokers = [Own::start("kafka", &[first, controller]), other(2, second), other(3, third)];
+        (Kafka { servers: format!("127.0.0.1:{first}") }, brokers)
+    }
+
     fn config(&self, settings: &[(&str, &str)]) -> ClientConfig {
         let usual = [("bootstrap.servers", self.servers.as_str()), ("reconnect.backoff.max.ms", "500")];
         usual.iter().chain(settings).map(|(name, value)| (name.to_string(), value.to_string())).collect()
@@ -56,13 +64,30 @@ impl Kafka {
     }
 
     pub fn topic_with(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) -> String {
-        let topic =
-            NewTopic { config: settings.to_vec(), ..NewTopic::new(name, partitions, TopicReplication::Fixed(1)) };
+        self.create(NewTopic {
+            config: settings.to_vec(),
+            ..NewTopic::new(name, partitions, TopicReplication::Fixed(1))
+        })
+    }
+
+    /// With these brokers for each partition.
+    pub fn topic_on(&self, brokers: &[&[i32]]) -> String {
+        self.create(NewTopic::new(&unique("topic"), brokers.len() as i32, TopicReplication::Variable(brokers)))
+    }
+
+    fn create(&self, topic: NewTopic<'_>) -> String {
         until("a topic", || {
             block_on(self.admin().create_topics([&topic], &AdminOptions::new())).is_ok_and(|made| made[0].is_ok())
         });
-        until("its leaders", || self.try_ends(name).is_some_and(|ends| ends.len() == partitions as usize));
-        name.to_owned()
+        until("its leaders", || {
+            self.try_ends(topic.name).is_some_and(|ends| ends.len() == topic.num_partitions as usize)
+        });
+        topic.name.to_owned()
+    }
+
+    pub fn has_leaders(&self, topic: &str) -> bool {
+        let metadata = self.consumer().fetch_metadata(Some(topic), Duration::from_secs(1));
+        metadata.is_ok_and(|metadata| metadata.topics()[0].partitions().iter().all(|partition| partition.leader() >= 0))
     }
 
     pub fn grow(&self, topic: &str, partitions: usize) {

@@ -2,12 +2,14 @@
 
 mod kafka;
 mod millrace;
-mod process;
+mod mirror;
+pub mod process;
 mod services;
 mod table;
 
 pub use kafka::{Kafka, event, events};
 pub use millrace::{Millrace, Node, SUPERVISORS, call, spec};
+pub use mirror::{headers_of, mirror_spec, origin, repeats, repeats_of};
 pub use process::{BINARY, Process, free_port, until, until_some};
 pub use services::{Own, Postgres, S3, SERVICE, registry};
 pub use table::assert_exactly_once;

@@ -92,6 +92,11 @@ impl Process {
         std::fs::read_to_string(self.proc_folder().join(file)).unwrap()
     }
 
+    #[allow(dead_code, reason = "for the benchmarks")]
+    pub fn cpu_seconds(&self) -> f64 {
+        cpu_seconds(&self.proc("stat"))
+    }
+
     pub fn peak_mib(&self) -> u64 {
         let status = self.proc("status");
         status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1024
@@ -108,4 +113,11 @@ impl Drop for Process {
             eprintln!("--- the end of {}\n{}", self.log.display(), lines[lines.len().saturating_sub(25)..].join("\n"));
         }
     }
+}
+
+/// User and system time from a process's `stat` file, where Linux counts in hundredths of a second.
+#[allow(dead_code, reason = "for the benchmarks")]
+pub fn cpu_seconds(stat: &str) -> f64 {
+    let after_name = stat.rsplit(')').next().unwrap().split_whitespace();
+    after_name.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
 }

@@ -25,16 +25,17 @@ pub struct Own {
 }
 
 impl Own {
+    /// It listens on the first port.
     pub fn start(name: &str, ports: &[u16]) -> Own {
+        Own::start_with(name, ports, ports[0])
+    }
+
+    pub fn start_with(name: &str, arguments: &[u16], port: u16) -> Own {
         let folder = TempDir::new().unwrap();
         std::fs::set_permissions(&folder, Permissions::from_mode(0o755)).unwrap();
         let mut command = Command::new(SERVICE);
-        command.arg(name).arg(folder.path().join(name)).args(ports.iter().map(u16::to_string));
-        let own = Own {
-            process: Process::start(command, &folder.path().join(format!("{name}.log"))),
-            folder,
-            port: ports[0],
-        };
+        command.arg(name).arg(folder.path().join(name)).args(arguments.iter().map(u16::to_string));
+        let own = Own { process: Process::start(command, &folder.path().join(format!("{name}.log"))), folder, port };
         until(name, || is_listening(own.port));
         own
     }

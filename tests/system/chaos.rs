@@ -1,4 +1,4 @@
-//! Random faults on real processes. `CHAOS_FAULTS` and `CHAOS_SEED` choose another run.
+//! Random faults on real processes that fill a table and a mirror. `CHAOS_FAULTS` and `CHAOS_SEED` choose another run.
 
 use std::collections::BTreeMap;
 use std::thread::sleep;
@@ -22,6 +22,11 @@ fn no_run_of_faults_loses_or_repeats_a_record() {
     let tuning =
         json!({"maxTotalRows": 700, "intermediateHandoffPeriod": "PT2S", "intermediatePersistPeriod": "PT0.5S"});
     millrace.submit(spec(&kafka, &topic, json!({"ioConfig": {"taskCount": 2, "replicas": 2}, "tuningConfig": tuning})));
+
+    let copy = kafka.topic(4);
+    let mut mirror = mirror_spec(&kafka, &topic, &kafka, &copy, 2);
+    mirror["id"] = "copy".into();
+    millrace.submit(mirror);
 
     let (mut random, mut done) = (fastrand::Rng::with_seed(seed), BTreeMap::<&str, u64>::new());
     let mut kinds = [["kill -9"; 5].as_slice(), &["SIGSTOP"; 3], &["SIGTERM", "Kafka", "PostgreSQL", "S3"]].concat();
@@ -58,9 +63,13 @@ fn no_run_of_faults_loses_or_repeats_a_record() {
 
     let rows = assert_exactly_once(&millrace, &kafka, &[&topic]);
     until("health", || millrace.is_healthy());
-    let (lake, segments) = (millrace.file(&millrace.storage), millrace.segments().len());
+    let repeats = repeats_of(&millrace, "copy", (&kafka, &topic), (&kafka, &copy));
+    let (lake, segments) = (millrace.file(&millrace.storage).join("events"), millrace.segments().len());
     let uploads =
         || Millrace::files_under(&lake).into_iter().filter(|file| file.extension().is_some_and(|end| end == "parquet"));
     until("the sweeper to leave only what is committed", || uploads().count() == segments);
-    println!("seed {seed}: {done:?}; {rows} rows in {} commits, none lost or repeated", millrace.published().len());
+    println!(
+        "seed {seed}: {done:?}; {rows} rows in {} commits, none lost or repeated; all mirrored, with {repeats} repeats",
+        millrace.published().len()
+    );
 }

@@ -7,6 +7,7 @@ mod failover;
 mod ingest;
 mod limits;
 mod manual;
+mod mirror;
 mod offsets;
 mod outages;
 mod proof;

@@ -150,7 +150,7 @@ async fn resume(Chat { mailbox, fence }: Chat) -> Reply {
 /// `finish` makes no difference: a task outlives its checkpoints.
 async fn set_end_offsets(State(worker): State<Arc<Worker>>, Chat { mailbox, fence }: Chat, body: Bytes) -> Reply {
     if let Some(fence) = fence {
-        return Ok(deliver(&mailbox, fence, parse_body(&body)?).await?.into_response());
+        return Ok(deliver(&mailbox, fence, plan_in(&body)?).await?.into_response());
     }
     let map: Value = parse_body(&body)?;
     let (offsets, echo, request) = ask(&mailbox, move |Runner { task, .. }| {
@@ -182,15 +182,18 @@ async fn stop(chat: Chat) -> Reply<()> {
 }
 
 async fn assign(State(worker): State<Arc<Worker>>, Path(task): Path<String>, body: Bytes) -> Reply<Json<()>> {
-    let plan: Arc<Plan> = parse_body(&body)?;
-    plan.check()?;
+    let plan = plan_in(&body)?;
     let mailbox = worker.roster().assign(&task, &plan)?;
     deliver(&mailbox, Fence { epoch: plan.version.epoch, term: plan.term, sequence: 0 }, plan).await
 }
 
+fn plan_in(body: &[u8]) -> Reply<Arc<Plan>> {
+    let plan: Arc<Plan> = parse_body(body)?;
+    plan.check().map(|()| plan)
+}
+
 /// Answers once the task's thread has taken the plan in, and with it any change of role.
 async fn deliver(mailbox: &Mailbox, fence: Fence, plan: Arc<Plan>) -> Reply<Json<()>> {
-    plan.check()?;
     ask(mailbox, move |runner| runner.task.check_fence(fence).map(|()| runner.step(Event::Plan(plan)))).await.map(Json)
 }
 

@@ -38,6 +38,10 @@ impl Buffers {
         self.by_sequence.remove(&sequence)
     }
 
+    pub fn without_rows(&mut self, sequence: u64) -> &mut Buffer {
+        self.by_sequence.entry(sequence).or_insert_with(|| Box::new(Buffer::without_rows()))
+    }
+
     pub fn forget_old_specs(&mut self, task: &Task) {
         self.by_spec_version.retain(|version, _| task.plan().recipes.contains_key(version));
     }

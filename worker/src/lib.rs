@@ -1,12 +1,15 @@
 //! The process that moves the data. It runs the tasks that a supervisor assigns, each on a thread of its own.
 //!
-//! [`task`] decides. The rest reads Kafka, decodes rows, writes files and serves the chat routes.
+//! [`task`] and [`outbox`] decide. The rest reads Kafka, writes files or records, and serves the chat routes.
 
 mod chat;
+mod courier;
 mod files;
 mod home;
 mod intake;
+pub mod outbox;
 mod outside;
+mod relay;
 mod roster;
 mod runner;
 mod source;

@@ -14,6 +14,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
+use crate::courier::DeadLetters;
 use crate::files::{Runs, Uploader};
 use crate::task::{Setback, Upload};
 use crate::uplink::Uplink;
@@ -62,6 +63,7 @@ impl Outside {
         upload: Upload,
         runs: Runs,
         kafka: Option<Arc<Client>>,
+        dead_letters: Arc<Mutex<DeadLetters>>,
         cancel: CancellationToken,
     ) -> Result<Vec<DataFile>, Setback> {
         let checked = upload.clone();
@@ -70,6 +72,10 @@ impl Outside {
             .map_err(|error| error.to_string())
             .flatten()
             .map_err(|cause| Setback::Waiting(Service::Kafka, cause))?;
+        let (mut dead_letters, sent, local, cancelled) =
+            (dead_letters.lock_owned().await, upload.clone(), runs.clone(), cancel.clone());
+        let sent = spawn_blocking(move || dead_letters.send(&sent, &local, || cancelled.is_cancelled())).await;
+        sent.map_err(|error| Setback::Waiting(Service::Destination, error.to_string()))??;
         let storage =
             self.storage(&upload.plan.storage).await.map_err(|cause| Setback::Waiting(Service::Storage, cause))?;
         let _turn = self.uploads.acquire().await;

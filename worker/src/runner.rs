@@ -12,9 +12,11 @@ use tokio::sync::{oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
+use crate::courier::DeadLetters;
 use crate::files::{Job, Runs, Scribe};
 use crate::intake::{Buffers, TableIntake};
 use crate::outside::Outside;
+use crate::relay::Relay;
 use crate::source::{self, Source};
 use crate::stats::Stats;
 use crate::task::{Budget, Effect, Event, Task};
@@ -79,6 +81,8 @@ pub struct Runner {
     buffers: Buffers,
     /// Why the last batch could not be taken in.
     intake_trouble: Option<(Service, String)>,
+    relay: Relay,
+    dead_letters: Arc<tokio::sync::Mutex<DeadLetters>>,
     source: Option<Source>,
     fetch_bytes: u64,
     reconnect_at: Moment,
@@ -119,6 +123,8 @@ pub fn start(
             mailbox,
             runs,
             scribe,
+            relay: Relay::default(),
+            dead_letters: Arc::default(),
             source: None,
             fetch_bytes: source::FIRST_FETCH_BYTES,
             reconnect_at: Moment::ZERO,
@@ -145,6 +151,7 @@ impl Runner {
                 _ => {}
             }
             let busy = self.read().unwrap_or_else(|error| self.lose_source(&error));
+            let busy = busy | self.relay.collect(&mut self.task, &mut self.buffers, now());
             self.step(Event::Tick);
             if now() >= reported + REPORT_EVERY || reports.borrow().plan != self.task.plan().version {
                 reported = now();
@@ -181,12 +188,17 @@ impl Runner {
         let connected = self.connect(now)?;
         let Some(source) = &mut self.source else { return Ok(false) };
         if connected || repositioning || source.is_due(now) {
-            source.follow(&self.task.resume_points(), now)?;
+            source.follow(&self.task.reading_points(), now)?;
         }
-        let mut busy = false;
-        self.intake_trouble = None;
         // A lost offset stops the task, and only reading can show that it is there again.
-        if self.task.wants_records() || self.task.has_lost_offsets() {
+        let (is_lost, mut busy, mut read) = (self.task.has_lost_offsets(), false, 0);
+        self.intake_trouble = None;
+        if self.task.is_mirror() {
+            let is_wanted = self.task.wants_to_send(now) || is_lost;
+            if let Some(mut intake) = self.relay.intake(&mut self.task, now).filter(|_| is_wanted) {
+                (busy, read) = (source.pump(&mut intake, now)?, intake.read);
+            }
+        } else if self.task.wants_records() || is_lost {
             let mut intake = TableIntake {
                 task: &mut self.task,
                 buffers: &mut self.buffers,
@@ -195,13 +207,13 @@ impl Runner {
                 read: 0,
                 trouble: None,
             };
-            busy = source.pump(&mut intake, now)?;
-            self.outside.records_read.fetch_add(intake.read, Ordering::Relaxed);
-            self.kafka_error.take_if(|_| intake.read > 0);
-            self.intake_trouble = intake.trouble;
-            self.fetch_bytes = source.better_fetch_bytes().unwrap_or(self.fetch_bytes);
+            (busy, read, self.intake_trouble) = (source.pump(&mut intake, now)?, intake.read, intake.trouble);
         }
-        if let Some((lost, failure)) = source.take_troubles() {
+        self.outside.records_read.fetch_add(read, Ordering::Relaxed);
+        self.kafka_error.take_if(|_| read > 0);
+        self.fetch_bytes = source.better_fetch_bytes().unwrap_or(self.fetch_bytes);
+        if let Some((mut lost, failure)) = source.take_troubles() {
+            lost.retain(|lost| self.task.has_reached(&lost.partition));
             self.step(Event::Source { lost, failure });
         }
         if self.buffers.wants_names(now) {
@@ -242,7 +254,7 @@ impl Runner {
         let latest_error = self.source.as_ref().and_then(|source| source.client().take_error());
         self.kafka_error = latest_error.or(self.kafka_error.take());
         let mut report = Report { kafka_error: self.kafka_error.clone(), ..self.task.report() };
-        report.troubles.extend(self.intake_trouble.clone());
+        report.troubles.extend(self.intake_trouble.clone().or_else(|| self.relay.trouble(&self.task, now())));
         self.stats.sample(report.totals, now());
         for (_, trouble) in report.troubles.iter().filter(|(service, _)| !before.troubles.contains_key(service)) {
             warn!(task = report.task, "{trouble}");
@@ -272,14 +284,17 @@ impl Runner {
             })),
             Effect::Upload(upload) => {
                 self.upload = CancellationToken::new();
-                let (runs, cancel) = (self.runs.clone(), self.upload.clone());
+                let (runs, cancel, dead_letters) = (self.runs.clone(), self.upload.clone(), self.dead_letters.clone());
                 let client = self.source.as_ref().map(|source| source.client().clone());
                 runtime.spawn(async move {
                     let attempt = upload.attempt;
-                    mailbox
-                        .send(Event::Uploaded { attempt, result: outside.upload(upload, runs, client, cancel).await });
+                    mailbox.send(Event::Uploaded {
+                        attempt,
+                        result: outside.upload(upload, runs, client, dead_letters, cancel).await,
+                    });
                 });
             }
+            Effect::DropSends => self.relay = Relay::default(),
             Effect::CancelUpload => self.upload.cancel(),
             Effect::Publish { attempt, request } => drop(runtime.spawn(async move {
                 mailbox.send(Event::PublishAnswered {

@@ -8,10 +8,10 @@ mod survey;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use native::{Batch, Client, Fetched, Message};
+pub use native::{Batch, Client, Delivery, Fetched, Letter, Message, Producer};
 pub use peek::peek;
 use serde::{Deserialize, Serialize};
-pub use survey::{Bounds, MAX_PARTITIONS, Survey};
+pub use survey::{Bounds, MAX_PARTITIONS, Survey, TopicRules};
 
 /// Client settings under librdkafka's names.
 pub type Properties = BTreeMap<String, String>;

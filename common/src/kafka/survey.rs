@@ -1,6 +1,6 @@
 //! Questions to a Kafka cluster. Each call blocks for some seconds at most.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::PoisonError;
 use std::time::Duration;
 
@@ -29,6 +29,15 @@ pub struct Survey {
     pub identity: Identity,
     /// Every partition, with `None` for one whose leader did not answer.
     pub partitions: PerPartition<Option<Bounds>>,
+}
+
+/// What a producer must know of a topic.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct TopicRules {
+    pub partitions: i32,
+    /// Its `max.message.bytes`, if we may read its settings.
+    pub most_bytes: Option<u64>,
+    pub is_compacted: bool,
 }
 
 impl Survey {
@@ -90,20 +99,52 @@ impl Client {
         self.explained(self.list_offsets(partitions, Offset::Offset(millis), TIMEOUT))
     }
 
+    /// The cluster's id, and the rules of those topics that exist.
+    pub fn rules(&self, names: BTreeSet<String>) -> Result<(Option<String>, BTreeMap<String, TopicRules>), KafkaError> {
+        let names: Vec<String> = names.into_iter().filter(|name| crate::spec::is_topic_name(name)).collect();
+        let (identity, found) = self.identify(&names, TIMEOUT)?;
+        let rules = found.iter().map(|topic| {
+            (topic.name.to_string(), TopicRules { partitions: topic.partitions, ..TopicRules::default() })
+        });
+        let mut rules: BTreeMap<String, TopicRules> = rules.collect();
+        let names: Vec<String> = rules.keys().cloned().collect();
+        let settings = if names.is_empty() {
+            Vec::new()
+        } else {
+            self.ask_anywhere(TIMEOUT, |broker| self.settings(broker, &names, TIMEOUT))?
+        };
+        for [topic, name, value] in settings {
+            match (rules.get_mut(&topic), name.as_str()) {
+                (Some(rules), "max.message.bytes") => rules.most_bytes = value.parse().ok(),
+                (Some(rules), "cleanup.policy") => rules.is_compacted = value.contains("compact"),
+                _ => {}
+            }
+        }
+        Ok((identity.cluster, rules))
+    }
+
     fn identify(&self, names: &[String], timeout: Duration) -> Result<(Identity, Vec<TopicInfo>), KafkaError> {
-        let found = if names.is_empty() { Vec::new() } else { self.explained(self.describe_anywhere(names, timeout))? };
+        let found = if names.is_empty() {
+            Vec::new()
+        } else {
+            self.ask_anywhere(timeout, |broker| self.describe(broker, names, timeout))?
+        };
         let topics = found.iter().filter_map(|topic| Some((topic.name.clone(), topic.id.clone()?))).collect();
         Ok((Identity { cluster: self.cluster_id(timeout), topics }, found))
     }
 
     /// Stays with one broker until it fails. Left to itself, librdkafka would ask a random one, dead or alive.
-    fn describe_anywhere(&self, names: &[String], timeout: Duration) -> Result<Vec<TopicInfo>, KafkaError> {
+    fn ask_anywhere<T>(
+        &self,
+        timeout: Duration,
+        ask: impl FnOnce(i32) -> Result<T, KafkaError>,
+    ) -> Result<T, KafkaError> {
         let brokers = || self.brokers.lock().unwrap_or_else(PoisonError::into_inner);
         if brokers().is_empty() {
-            *brokers() = self.metadata(false, timeout)?.0;
+            *brokers() = self.explained(self.metadata(false, timeout))?.0;
         }
         let broker = brokers().first().copied().ok_or_else(|| KafkaError("the cluster lists no broker".into()))?;
-        self.describe(broker, names, timeout).inspect_err(|_| brokers().retain(|other| *other != broker))
+        self.explained(ask(broker)).inspect_err(|_| brokers().retain(|other| *other != broker))
     }
 
     /// A failed request says only that it timed out. The connection's last error says why.

@@ -56,6 +56,30 @@ const TRANSLATED: &[(&str, &str, Rule)] = &[
     ("receive.buffer.bytes", "socket.receive.buffer.bytes", BUFFER),
 ];
 
+const FOR_PRODUCERS: &[(&str, &str, Rule)] = &[
+    ("compression.type", "compression.type", Rule::OneOf(&["none", "gzip", "snappy", "lz4", "zstd"])),
+    ("linger.ms", "linger.ms", Rule::Number { least: 0, most: 1000 }),
+    ("batch.size", "batch.size", Rule::Number { least: 1, most: 100_000_000 }),
+];
+
+/// Each would weaken delivery, or is decided by the destination topic or the worker's budget.
+const DROPPED_FOR_PRODUCERS: &[&str] = &[
+    "acks",
+    "buffer.memory",
+    "delivery.timeout.ms",
+    "enable.idempotence",
+    "max.block.ms",
+    "max.in.flight.requests.per.connection",
+    "max.request.size",
+    "retries",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Consumer,
+    Producer,
+}
+
 /// Settings of the Java client's internals, of consumer groups, or that millrace must decide itself.
 const DROPPED: &[&str] = &[
     "allow.auto.create.topics",
@@ -86,16 +110,19 @@ pub struct Connection(Settings);
 
 impl Connection {
     /// Checks all that does not depend on this process.
-    pub fn read(given: &Object<'_>) -> Result<Connection> {
+    pub(super) fn read(given: &Object<'_>, side: Side) -> Result<Connection> {
         let mut settings = read_settings(given)?;
         settings.retain(|name, setting| {
-            let is_bytes = matches!(setting, Setting::Text(class) if class.trim().ends_with(".ByteArrayDeserializer"));
-            !(DROPPED.contains(&name.as_str()) || name.ends_with(".deserializer") && is_bytes)
+            let is_bytes =
+                matches!(setting, Setting::Text(class) if class.contains(".ByteArray")) && name.ends_with("serializer");
+            !(is_bytes
+                || DROPPED.contains(&name.as_str())
+                || (side == Side::Producer && DROPPED_FOR_PRODUCERS.contains(&name.as_str())))
         });
         for (name, setting) in &settings {
             let refuse = |problem: String| given.error(&shown_key(name), problem);
-            let Some((.., rule)) = rules().find(|(java, ..)| java == name) else {
-                let close = nearest(name, rules().map(|(java, ..)| java));
+            let Some((.., rule)) = rules(side).find(|(java, ..)| java == name) else {
+                let close = nearest(name, rules(side).map(|(java, ..)| java));
                 let hint = close.map(|close| format!(", or did you mean {close}?")).unwrap_or_default();
                 return Err(refuse(format!("is not a supported client property; remove it{hint}")));
             };
@@ -115,7 +142,7 @@ impl Connection {
 
     fn translate(&self) -> std::result::Result<Properties, Refused> {
         let mut properties = Properties::new();
-        for (java, ours, rule) in rules() {
+        for (java, ours, rule) in rules(Side::Producer) {
             let value = self.0.get(java).map(|setting| rule.apply(&setting.value()?)).transpose();
             properties.extend(value.map_err(|problem| (java, problem))?.map(|value| (ours.to_owned(), value)));
         }
@@ -138,9 +165,13 @@ impl Connection {
     }
 }
 
-fn rules() -> impl Iterator<Item = (&'static str, &'static str, &'static Rule)> {
+fn rules(side: Side) -> impl Iterator<Item = (&'static str, &'static str, &'static Rule)> {
     let combined = COMBINED.into_iter().map(|name| (name, name, &Rule::Secret));
-    TRANSLATED.iter().map(|(java, ours, rule)| (*java, *ours, rule)).chain(combined)
+    TRANSLATED
+        .iter()
+        .chain(if side == Side::Producer { FOR_PRODUCERS } else { &[] })
+        .map(|(java, ours, rule)| (*java, *ours, rule))
+        .chain(combined)
 }
 
 impl Rule {

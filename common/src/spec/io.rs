@@ -6,7 +6,7 @@ use std::time::Duration;
 use regex::{Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
 
-use super::Connection;
+use super::connection::{Connection, Side};
 use super::object::{Object, Result};
 use crate::names::quote;
 use crate::offsets::DruidKeys;
@@ -15,7 +15,9 @@ const MAX_TASK_COUNT: i64 = 10_000;
 const MAX_REPLICAS: i64 = 16;
 const MAX_PATTERN_BYTES: usize = 10_000;
 
-const IGNORED: &[&str] = &[
+pub(super) const TOPIC_RULE: &str = "use 1 to 249 letters, digits, dots, dashes and underscores";
+
+pub(super) const IGNORED: &[&str] = &[
     "type",
     "completionTimeout",
     "configOverrides",
@@ -93,8 +95,8 @@ pub struct Io {
 impl Io {
     pub(super) fn read(io: &Object<'_>) -> Result<Io> {
         let topics = topics(io)?;
-        let connection = Connection::read(&io.object_or_empty("consumerProperties")?)?;
-        for key in ["boundedStreamConfig", "headerBasedFilterConfig", "partitionIds", "deadLetterTopic"] {
+        let connection = Connection::read(&io.object_or_empty("consumerProperties")?, Side::Consumer)?;
+        for key in ["boundedStreamConfig", "headerBasedFilterConfig", "partitionIds"] {
             io.refuse(key, "remove it")?;
         }
         for (key, switch) in [("autoScalerConfig", "enableTaskAutoScaler"), ("idleConfig", "enabled")] {
@@ -117,22 +119,22 @@ impl Io {
             let problem = "cannot be combined with lateMessageRejectionPeriod; remove one";
             return Err(io.error("lateMessageRejectionStartDateTime", problem));
         }
-        io.finish(IGNORED);
         Ok(read)
     }
 }
 
+pub fn is_topic_name(name: &str) -> bool {
+    (1..=249).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-'))
+}
+
 fn topics(io: &Object<'_>) -> Result<Topics> {
-    let legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
     match (io.string("topic")?, io.string("topicPattern")?) {
         (None, None) => Err(io.error("topic", "is missing; name the Kafka topic to read, or give a topicPattern")),
         (Some(_), Some(_)) => Err(io.error("topic", "cannot be combined with topicPattern; remove one")),
-        (Some(name), None) if (1..=249).contains(&name.len()) && name.chars().all(legal) => {
-            Ok(Topics::One(name.into()))
-        }
+        (Some(name), None) if is_topic_name(name) => Ok(Topics::One(name.into())),
         (Some(name), None) => {
-            let rule = "use 1 to 249 letters, digits, dots, dashes and underscores, or a topicPattern";
-            Err(io.error("topic", format!("{} is not a Kafka topic name; {rule}", quote(name))))
+            Err(io
+                .error("topic", format!("{} is not a Kafka topic name; {TOPIC_RULE}, or a topicPattern", quote(name))))
         }
         (None, Some(pattern)) if pattern.is_empty() || pattern.len() > MAX_PATTERN_BYTES => {
             Err(io.error("topicPattern", format!("must have 1 to {MAX_PATTERN_BYTES} bytes")))

@@ -1,9 +1,10 @@
-//! Druid's Kafka supervisor spec, read into what millrace acts on.
+//! Druid's Kafka supervisor spec, or a mirror's, read into what millrace acts on.
 //!
 //! A key is used, ignored because it only matters to a JVM or to Druid's segments, refused because it would
 //! change the data and is not supported, or unknown, which gives a warning.
 
 mod connection;
+mod destination;
 mod io;
 mod login;
 mod object;
@@ -14,7 +15,8 @@ mod tests;
 mod tuning;
 
 pub use connection::Connection;
-pub use io::{Io, Topics, whole_name_regex};
+pub use destination::Destination;
+pub use io::{Io, Topics, is_topic_name, whole_name_regex};
 pub use object::{Object, Result, SpecError, Warnings, nearest, shown_key};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -30,9 +32,12 @@ const PARTS: [&str; 3] = ["dataSchema", "ioConfig", "tuningConfig"];
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
     pub id: String,
+    /// A mirror has only the name, under which its rejects are stored.
     pub schema: DataSchema,
     pub io: Io,
     pub tuning: Tuning,
+    pub mirror: Option<Destination>,
+    pub dead_letters: Option<Destination>,
 }
 
 /// The table, and the parts of the spec that say how records become its rows. `millrace-rows` reads those.
@@ -42,6 +47,35 @@ pub struct DataSchema {
     pub data_source: String,
     pub document: Value,
     pub input_format: Value,
+}
+
+impl DataSchema {
+    fn read(parts: &Object<'_>, io: &Object<'_>) -> Result<DataSchema> {
+        let schema = parts.required_object("dataSchema")?;
+        io.refuse("destination", "set the spec's type to \"mirror\", or remove it")?;
+        Ok(DataSchema {
+            data_source: name(&schema, "dataSource")?
+                .ok_or_else(|| schema.error("dataSource", "is missing; name the table"))?,
+            document: parts.get("dataSchema").cloned().unwrap_or_default(),
+            input_format: io.get("inputFormat").cloned().unwrap_or_default(),
+        })
+    }
+
+    fn of_mirror(top: &Object<'_>, parts: &Object<'_>, io: &Object<'_>) -> Result<DataSchema> {
+        const REMEDY: &str = "a mirror copies every record as it is, so remove it";
+        parts.refuse("dataSchema", REMEDY)?;
+        for key in [
+            "inputFormat",
+            "deadLetterTopic",
+            "lateMessageRejectionPeriod",
+            "lateMessageRejectionStartDateTime",
+            "earlyMessageRejectionPeriod",
+        ] {
+            io.refuse(key, REMEDY)?;
+        }
+        let data_source = name(top, "id")?.ok_or_else(|| top.error("id", "is missing; name the mirror"))?;
+        Ok(DataSchema { data_source, document: Value::Null, input_format: Value::Null })
+    }
 }
 
 /// The name alone, since the rest may hold a registry's password.
@@ -65,28 +99,26 @@ impl Submission {
     pub fn parse(json: &Value) -> Result<Submission> {
         let warnings = Default::default();
         let top = Object::root("", json, &warnings)?;
-        match top.string("type")? {
-            Some(kind) if kind.eq_ignore_ascii_case("kafka") => {}
-            Some(kind) => return Err(top.unsupported_value("type", kind, "use \"kafka\"")),
-            None => return Err(top.error("type", "is missing; set it to \"kafka\"")),
-        }
+        let kind = top.choice("type", &["kafka", "mirror"].map(|kind| (kind, kind)))?;
+        let kind = kind.ok_or_else(|| top.error("type", "is missing; set it to \"kafka\" or \"mirror\""))?;
         // Druid's GET returns both layouts at once, and the nested one wins.
         let nested = top.object("spec")?.map(Object::unnamed);
         let parts = nested.as_ref().unwrap_or(&top);
-        let (schema, io) = (parts.required_object("dataSchema")?, parts.required_object("ioConfig")?);
-        let data_source = name(&schema, "dataSource")?;
-        let schema = DataSchema {
-            data_source: data_source.ok_or_else(|| schema.error("dataSource", "is missing; name the table"))?,
-            document: parts.get("dataSchema").cloned().unwrap_or_default(),
-            input_format: io.get("inputFormat").cloned().unwrap_or_default(),
+        let (id, config) = (name(&top, "id")?, parts.required_object("ioConfig")?);
+        let schema = if kind == "mirror" {
+            DataSchema::of_mirror(&top, parts, &config)?
+        } else {
+            DataSchema::read(parts, &config)?
         };
-        let io = Io::read(&io)?;
-        let tuning = Tuning::read(&parts.object_or_empty("tuningConfig")?)?;
-        let id = name(&top, "id")?.unwrap_or_else(|| schema.data_source.clone());
+        let (id, io) = (id.unwrap_or_else(|| schema.data_source.clone()), Io::read(&config)?);
+        let mirror = (kind == "mirror").then(|| Destination::of_mirror(&config, &io)).transpose()?;
+        let dead_letters = Destination::of_dead_letters(&config, &io)?;
+        config.finish(io::IGNORED);
+        let tuning = Tuning::read(&parts.object_or_empty("tuningConfig")?, mirror.is_some())?;
         let suspended = top.boolean("suspended")?.unwrap_or(false);
 
         let kept: Map<_, _> = PARTS.iter().filter_map(|&key| Some((key.to_owned(), parts.get(key)?.clone()))).collect();
-        let document = json!({"type": "kafka", "id": id, "spec": kept, "context": top.get("context")});
+        let document = json!({"type": kind, "id": id, "spec": kept, "context": top.get("context")});
         // With room to spare below what a JSON parser takes, since the stored form must always read back.
         if depth(&document) > MAX_DEPTH {
             return Err(SpecError {
@@ -96,7 +128,7 @@ impl Submission {
         }
         nested.inspect(|nested| nested.finish(&["type", "context"]));
         top.finish(&[&PARTS[..], &["usePerTaskLocking"]].concat());
-        let spec = Spec { id, schema, io, tuning };
+        let spec = Spec { id, schema, io, tuning, mirror, dead_letters };
         Ok(Submission { spec, suspended, document, warnings: warnings.into_inner() })
     }
 }
@@ -127,7 +159,9 @@ pub fn in_both_layouts(document: &Value, suspended: bool) -> Value {
 
 fn both_layouts(mut document: Value) -> Value {
     for part in PARTS {
-        document[part] = document["spec"][part].clone();
+        if let Some(value) = document["spec"].get(part).cloned() {
+            document[part] = value;
+        }
     }
     document
 }

@@ -52,7 +52,7 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    pub(super) fn read(tuning: &Object<'_>) -> Result<Tuning> {
+    pub(super) fn read(tuning: &Object<'_>, is_mirror: bool) -> Result<Tuning> {
         let count = |key, default| Ok(tuning.integer(key, 1..=i64::MAX)?.map_or(default, i64::unsigned_abs));
         let handoff_period = tuning.pace("intermediateHandoffPeriod")?.filter(|period| *period < NEVER);
         let max_bytes_in_memory = tuning.integer("maxBytesInMemory", -1..=i64::MAX)?.filter(|bytes| *bytes > 0);
@@ -63,7 +63,8 @@ impl Tuning {
         let read = Tuning {
             max_rows_per_segment: count("maxRowsPerSegment", 5_000_000)?,
             max_total_rows: count("maxTotalRows", 20_000_000)?,
-            handoff_period: handoff_period.unwrap_or(Duration::from_secs(60)),
+            // What a mirror has not committed is repeated after a crash.
+            handoff_period: handoff_period.unwrap_or(Duration::from_secs(if is_mirror { 3 } else { 60 })),
             max_rows_in_memory: count("maxRowsInMemory", 150_000)?,
             max_bytes_in_memory: max_bytes_in_memory.map(i64::unsigned_abs),
             persist_period: tuning.pace("intermediatePersistPeriod")?.unwrap_or(Duration::from_secs(600)),

@@ -86,7 +86,7 @@ pub struct Buffer {
     current: usize,
     rejects: Option<RejectsBuilder>,
     drops: Option<RejectsBuilder>,
-    rolled_up: Option<PositionsBuilder>,
+    positions: Option<PositionsBuilder>,
     key: Vec<u8>,
     measures: Vec<Measure>,
 }
@@ -109,8 +109,19 @@ struct Chunk {
 impl Buffer {
     pub(crate) fn new(layout: Arc<Layout>) -> Buffer {
         let row_bytes = 24 + layout.dimensions.iter().map(|(_, kind)| width(*kind)).sum::<u64>();
-        let (chunks, by_start, current, rejects, drops, rolled_up, key, measures) = Default::default();
-        Buffer { layout, row_bytes, chunks, by_start, current, rejects, drops, rolled_up, key, measures }
+        let (chunks, by_start, current, rejects, drops, positions, key, measures) = Default::default();
+        Buffer { layout, row_bytes, chunks, by_start, current, rejects, drops, positions, key, measures }
+    }
+
+    /// For a mirror, which keeps only positions and rejects.
+    pub fn without_rows() -> Buffer {
+        let ((dimensions, metrics, fields), granularity) = (Default::default(), Granularity::All);
+        Buffer::new(Arc::new(Layout { dimensions, metrics, fields, granularity, rollup: false, discovers: false }))
+    }
+
+    pub fn delivered(&mut self, partition: &Partition, offsets: std::ops::Range<i64>, tally: &mut Tally) {
+        tally.counts.stored += (offsets.end - offsets.start).unsigned_abs();
+        tally.memory_bytes += self.positions.get_or_insert_default().append(partition, offsets) as u64;
     }
 
     /// Appends or merges a whole row, and tells of the first cell that could not be stored as it came.
@@ -192,11 +203,11 @@ impl Buffer {
     pub(crate) fn stored(&mut self, partition: &Partition, offset: i64, tally: &mut Tally) {
         tally.counts.stored += 1;
         if self.layout.rollup {
-            tally.memory_bytes += self.rolled_up.get_or_insert_default().append(partition, offset) as u64;
+            tally.memory_bytes += self.positions.get_or_insert_default().append(partition, offset..offset + 1) as u64;
         }
     }
 
-    pub(crate) fn reject(
+    pub fn reject(
         &mut self,
         partition: &Partition,
         record: &impl Record,
@@ -221,7 +232,7 @@ impl Buffer {
         let others = [
             (Content::Rejects, self.rejects.map(listed)),
             (Content::Drops, self.drops.map(listed)),
-            (Content::Positions, self.rolled_up.map(PositionsBuilder::finish)),
+            (Content::Positions, self.positions.map(PositionsBuilder::finish)),
         ];
         rows.chain(
             others.into_iter().filter_map(|(content, rows)| Some(Batch { content, rows: rows?, found: Vec::new() })),

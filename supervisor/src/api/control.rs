@@ -79,15 +79,22 @@ struct Candidate {
 
 pub async fn lead(supervisor: Supervisor, Path((id, group)): Path<(String, u32)>, body: Bytes) -> Reply {
     let Candidate { task } = parse_body(&body)?;
-    let plan = supervisor.command(&id, Command::Lead { group, task: task.clone() }).await?;
-    let (version, term) = plan.map(|plan| (plan.version, plan.term)).unwrap_or_default();
-    let reply = json!({"group": group, "term": term, "leader": task});
-    let knows =
-        supervisor.wait_for(move |brain| Ok(brain.pipeline(&id)?.has_plan(group, &task, version).then_some(())));
-    let late =
-        |_| Refusal::TimedOut("the task is stored as the leader but has not answered; see the groups route".into());
-    timeout(LEADER_TIMEOUT, knows).await.map_err(late)??;
-    Ok(Json(reply))
+    supervisor.command(&id, Command::Lead { group, task: task.clone() }).await?;
+    let (pipeline, chosen) = (id.clone(), task.clone());
+    let handover = async {
+        let plan = supervisor
+            .wait_for(move |brain| {
+                Ok(brain.pipeline(&pipeline)?.plan(group).filter(|plan| plan.leader.as_ref() == Some(&chosen)))
+            })
+            .await?;
+        let (reply, version) = (json!({"group": group, "term": plan.term, "leader": task}), plan.version);
+        supervisor
+            .wait_for(move |brain| Ok(brain.pipeline(&id)?.has_plan(group, &task, version).then_some(())))
+            .await?;
+        Ok(Json(reply))
+    };
+    let why = "the task does not lead yet: it has not answered, or a mirror's leader still has sends in flight; see the status";
+    timeout(LEADER_TIMEOUT, handover).await.map_err(|_| Refusal::TimedOut(why.into()))?
 }
 
 pub async fn reset(supervisor: Supervisor, Path(id): Path<String>) -> Reply {

@@ -8,7 +8,7 @@ use axum::body::Bytes;
 use axum::extract::{Path, Query};
 use millrace_common::http::parse_body;
 use millrace_common::protocol::{Recipe, Refusal};
-use millrace_common::spec::{SpecError, Submission, in_both_layouts, secrets};
+use millrace_common::spec::{Spec, SpecError, Submission, in_both_layouts, secrets};
 use millrace_common::table::{Column, Dimension};
 use millrace_rows::Blueprint;
 use serde_json::{Value, json};
@@ -29,7 +29,13 @@ pub async fn compile(supervisor: &Supervisor, given: Value) -> Reply<(Submission
     let compile = move || {
         let mut submission =
             Submission::parse(&secrets::unmasked(given, &stored).map_err(invalid)?).map_err(invalid)?;
-        submission.spec.io.connection.properties().map_err(|error| Refusal::Invalid(error.0))?;
+        let Spec { io, mirror, .. } = &submission.spec;
+        for connection in mirror.iter().map(|mirror| &mirror.connection).chain([&io.connection]) {
+            connection.properties().map_err(|error| Refusal::Invalid(error.0))?;
+        }
+        if mirror.is_some() {
+            return Ok((submission, Vec::new()));
+        }
         let Blueprint { declared, warnings, .. } = Blueprint::read(&submission.spec.schema).map_err(invalid)?;
         submission.warnings.extend(warnings);
         Ok((submission, declared))
@@ -44,7 +50,7 @@ pub async fn submit(supervisor: Supervisor, body: Bytes) -> Reply {
     // Before any column is bound, so that a refused spec changes nothing.
     let wanted = spec.clone();
     supervisor
-        .inspect(move |brain| brain.pipeline(&wanted.id).map_or(Ok(()), |pipeline| pipeline.admits(&wanted)))
+        .inspect(move |brain| brain.even_terminated(&wanted.id).map_or(Ok(()), |pipeline| pipeline.admits(&wanted)))
         .await?;
 
     let columns = supervisor.tables.bind(&schema.data_source, |table| table.bind(&declared)).await?;
@@ -68,7 +74,7 @@ pub async fn list(supervisor: Supervisor, Query(flags): Query<HashMap<String, St
             entry["spec"] = shown(pipeline);
         }
         if system {
-            entry["type"] = "kafka".into();
+            entry["type"] = pipeline.state().definition().document["type"].clone();
             entry["source"] = pipeline.state().spec().io.topics.to_string().into();
             entry["specString"] = shown(pipeline).to_string().into();
         }

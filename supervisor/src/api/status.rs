@@ -120,6 +120,7 @@ fn recent_error(problem: &Problem) -> Value {
         Fault::Task(Service::Supervisor) => ("Supervisor", false),
         Fault::Task(Service::Registry) => ("SchemaRegistry", false),
         Fault::Task(Service::Operator) => ("Spec", false),
+        Fault::Task(Service::Destination) => ("Destination", true),
         Fault::Stall => ("Stalled", false),
     };
     let Problem { since, message, .. } = problem;

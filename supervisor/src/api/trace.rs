@@ -25,9 +25,11 @@ pub struct Position {
 pub async fn trace(supervisor: Supervisor, Path(id): Path<String>, Query(position): Query<Position>) -> Reply {
     let (partition, offset) = (Partition::new(position.topic.as_str(), position.partition), position.offset);
     let (pipeline, wanted) = (id.clone(), partition.clone());
-    let committed =
-        supervisor.inspect(move |brain| Ok(brain.even_terminated(&pipeline)?.state().committed.get(&wanted).copied()));
-    let Some(committed) = committed.await? else {
+    let found = supervisor.inspect(move |brain| {
+        let state = brain.even_terminated(&pipeline)?.state();
+        Ok(state.committed.get(&wanted).map(|committed| (*committed, state.spec().mirror.is_some())))
+    });
+    let Some((committed, is_mirror)) = found.await? else {
         return Err(Refusal::NotFound(format!("[{id}] has no partition {partition}; its offsets route lists them")));
     };
     if offset < 0 {
@@ -44,6 +46,10 @@ pub async fn trace(supervisor: Supervisor, Path(id): Path<String>, Query(positio
     let since = moves.last().map_or(0, |first| first.revision);
     if let Some(sequence) = covering_sequence(&supervisor, &id, &partition, offset, since).await? {
         let mut fate = fate_in(&supervisor, &id, &sequence, &position).await?;
+        let is_implied = fate["fate"] == "hole" && sequence.counts.imply_positions(&sequence.start, &sequence.end);
+        if is_mirror && (is_implied || fate["fate"] == "stored") {
+            fate = json!({"fate": "delivered"});
+        }
         fate["sequence"] = ledger::sequence(&sequence);
         return Ok(Json(fate));
     }

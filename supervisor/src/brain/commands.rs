@@ -60,6 +60,11 @@ impl Pipeline {
     /// Whether a valid spec may replace the current one.
     pub fn admits(&self, spec: &Spec) -> Result<(), Refusal> {
         let (id, table) = (&self.state.id, &self.state.spec().schema.data_source);
+        if self.state.revision > 0 && self.is_mirror() != spec.mirror.is_some() {
+            return Err(Refusal::Invalid(format!(
+                "type cannot change: the ledger of [{id}] is that of another kind; use another id"
+            )));
+        }
         if self.state.mode == Mode::Terminated || *table == spec.schema.data_source {
             return Ok(());
         }
@@ -91,7 +96,7 @@ impl Pipeline {
             Some(Some(worker)) if worker.disabled => {
                 Err(invalid(format!("the worker of task {task} is draining; enable it first")))
             }
-            Some(_) if staff.leads(&task) => Err(Ok(self.plan(group))),
+            Some(_) if staff.leads(&task) && !self.is_mirror() => Err(Ok(self.plan(group))),
             Some(_) => {
                 Ok(Change::Staff { group, staff: Staff { term: staff.term + 1, leader: Some(task), ..staff.clone() } })
             }

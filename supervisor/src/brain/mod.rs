@@ -4,6 +4,7 @@
 //! since each tick compares what is with what should be.
 
 mod commands;
+mod handover;
 mod health;
 mod moves;
 mod pipeline;

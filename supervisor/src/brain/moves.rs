@@ -135,9 +135,10 @@ impl Pipeline {
         let report = self.report(number, group.staff.leader.as_ref()?)?;
         let unread = |(partition, end): &(&Partition, &i64)| report.position.get(partition).is_some_and(|at| at < end);
         let mut unread = group.sealed().first()?.end.as_ref()?.iter().filter(unread).map(|(partition, _)| partition);
-        unread
-            .find(|partition| !survey.partitions.contains_key(partition))
-            .filter(|_| !report.lost.is_empty() || !report.troubles.is_empty())
+        // The survey covers only the spec's topics. For an earlier one, the task's word has to do.
+        let is_in_trouble = !report.lost.is_empty() || !report.troubles.is_empty();
+        let is_gone = |partition: &&Partition| is_in_trouble || self.state.spec().io.topics.matcher()(&partition.topic);
+        unread.find(|partition| !survey.partitions.contains_key(partition)).filter(is_gone)
     }
 
     /// Moves `targets`. Offsets in a log that has been replaced cannot stay either, and go to its beginning.

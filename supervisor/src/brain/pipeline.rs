@@ -69,6 +69,9 @@ pub(super) struct Observed {
     /// The tasks that have led since the last commit.
     pub tried: BTreeSet<TaskId>,
     pub no_round_before: Moment,
+    /// Of a mirror: the task that an operator wants to lead, and whether any is waiting to.
+    pub heir: Option<TaskId>,
+    pub handing_over: bool,
 }
 
 impl Pipeline {
@@ -120,6 +123,7 @@ impl Pipeline {
             step.effects.push(Effect::Load(self.state.id.clone()));
         }
         self.watch_leaders(step);
+        self.watch_handovers(step);
         self.check_health(step);
         self.advance(step);
     }
@@ -196,6 +200,7 @@ impl Pipeline {
             Some(_) if !restaffed => self.refresh_plans(step),
             _ => self.adopt_everything(step),
         }
+        self.watch_handovers(step);
         if let Some(group) = group.filter(|_| sealed) {
             self.announce_end(group, step);
         }
@@ -283,6 +288,10 @@ impl Pipeline {
                 self.write(change, None, step);
             } else if let Some((ticket, command)) = self.queue.pop_front() {
                 match self.decide(command, step) {
+                    Ok(Change::Staff { group, staff }) if self.is_mirror() => {
+                        self.name_heir(group, staff.leader, step);
+                        step.answer(ticket, Ok(None));
+                    }
                     Ok(change) => self.write(change, Some(ticket), step),
                     Err(answer) => step.answer(ticket, answer),
                 }

@@ -122,7 +122,14 @@ impl Pipeline {
             term: group.staff.term,
             leader: group.staff.leader.clone(),
             sequences: group.sequences.clone(),
-            recipes: group.sequences.iter().map(|sequence| recipe(sequence.spec_version)).collect(),
+            recipes: group
+                .sequences
+                .iter()
+                .map(|sequence| sequence.spec_version)
+                .chain([state.spec_version])
+                .map(recipe)
+                .collect(),
+            yielding: self.should_yield(number),
             flush: self.flush_target(group),
             source: Source {
                 topics: io.topics.clone(),

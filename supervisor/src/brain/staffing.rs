@@ -67,7 +67,11 @@ impl Pipeline {
         {
             tasks.push(Replica { id: self.new_task_id(number, tasks.len()), worker });
         }
-        let leader = self.choose_leader(number, &tasks, step);
+        let leader = if wanted == 0 || self.may_change_leader(number, step) {
+            self.choose_leader(number, &tasks, step)
+        } else {
+            before.leader.clone()
+        };
         let leads = |replica: &Replica| leader.as_ref() == Some(&replica.id);
         // A task that nothing can replace is kept, since its worker may come back with its local work.
         if tasks.iter().any(|task| leads(task) && stays(task) && presence(task) == Presence::Live) {
@@ -89,7 +93,7 @@ impl Pipeline {
     }
 
     /// A slow upload or an outage that all share is no reason for a change: the next leader would do no better.
-    fn choose_leader(&self, number: u32, tasks: &[Replica], step: &Step<'_>) -> Option<TaskId> {
+    pub(super) fn choose_leader(&self, number: u32, tasks: &[Replica], step: &Step<'_>) -> Option<TaskId> {
         let (group, observed) = (self.group(number), &self.groups[&number]);
         let oldest = group.sealed().first().map(|sealed| sealed.number);
         let report = |task: &Replica| self.report(number, &task.id);
@@ -107,9 +111,12 @@ impl Pipeline {
         };
         let successor = if step.workers.presence(&leader.worker) >= Presence::Silent {
             best(&|_| true)
+        } else if observed.heir.is_some() {
+            best(&|task| observed.heir.as_ref() == Some(&task.id))
         } else if draining(leader) {
             // What the leader has sealed is published first, unless the successor has it too.
-            best(&|task| !draining(task) && report(task).is_some() && (completed(task) || !completed(leader)))
+            let loses_nothing = |task: &Replica| completed(task) || !completed(leader) || self.is_mirror();
+            best(&|task| !draining(task) && report(task).is_some() && loses_nothing(task))
         } else if let Some(since) = observed.doubt_since.filter(|_| completed(leader)) {
             let patience =
                 |task: &Replica| if observed.tried.contains(&task.id) { BEFORE_SECOND_TRY } else { LEADER_MAY_FAIL };
@@ -142,7 +149,7 @@ impl Pipeline {
                 is_ready && report.kafka_error.is_none() && self.survey_error.is_none() && !self.is_halted()
             }
             Some(Service::Disk) => is_ready,
-            Some(Service::Supervisor | Service::Registry | Service::Operator) | None => false,
+            Some(Service::Supervisor | Service::Registry | Service::Destination | Service::Operator) | None => false,
         }
     }
 

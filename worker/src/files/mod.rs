@@ -15,14 +15,14 @@ mod upload;
 use std::io;
 
 use millrace_common::protocol::Service;
-pub use runs::{Runs, write_atomically};
+pub use runs::{Piece, Runs, write_atomically};
 pub use scribe::{Job, Scribe};
 pub use upload::Uploader;
 
 use crate::task::Setback;
 
 /// Local work that is missing or altered is read again. Any other failure of the disk is waited out.
-fn setback(error: io::Error) -> Setback {
+pub fn setback(error: io::Error) -> Setback {
     match error.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::InvalidData | io::ErrorKind::Other => {
             Setback::Damaged(error.to_string())

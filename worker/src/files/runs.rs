@@ -31,7 +31,7 @@ pub struct Manifest {
     pub pieces: Vec<Piece>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Piece {
     pub content: Content,
     pub rows: u64,

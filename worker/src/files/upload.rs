@@ -53,7 +53,10 @@ impl Uploader {
         let spec = &plan.recipes[&sequence.spec_version].spec;
         let (owner, attempt) =
             (Owner { pipeline_uid: plan.pipeline_uid.clone(), group: plan.group, sequence: number }, fastrand::u64(..));
-        let pieces: Vec<Piece> = manifests.into_iter().flat_map(|manifest| manifest.pieces).collect();
+        let is_implied =
+            manifests.last().is_some_and(|last| last.mark.counts.imply_positions(&sequence.start, &last.mark.cursor));
+        let pieces = manifests.into_iter().flat_map(|manifest| manifest.pieces);
+        let pieces: Vec<Piece> = pieces.filter(|piece| !(is_implied && piece.content == Content::Positions)).collect();
         let mut seen = HashSet::new();
         let found: Vec<Found> =
             pieces.iter().flat_map(|piece| &piece.found).filter(|found| seen.insert(*found)).cloned().collect();

@@ -32,6 +32,10 @@ pub trait Intake {
     fn records(&mut self, partition: &Partition, records: &[impl Record]) -> usize;
     /// The partition has nothing more before `offset`. Returns whether that was taken in.
     fn end(&mut self, partition: &Partition, offset: i64) -> bool;
+    /// Whether it is about to take what is set aside, and more would only be set aside too.
+    fn is_congested(&self) -> bool {
+        false
+    }
 }
 
 pub struct Source {
@@ -180,6 +184,9 @@ impl Source {
     pub fn pump(&mut self, intake: &mut impl Intake, now: Moment) -> Result<bool, KafkaError> {
         if self.deliver_aside(intake, now) {
             return Ok(true);
+        }
+        if !self.waiting.is_empty() && intake.is_congested() {
+            return Ok(false);
         }
         let client = self.client.clone();
         let batch = client.fetch(BATCH);

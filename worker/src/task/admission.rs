@@ -112,7 +112,7 @@ impl Task {
         points
     }
 
-    fn is_resting(&self) -> bool {
+    pub(super) fn is_resting(&self) -> bool {
         self.stopping.is_some() || self.pauses.by_operator || self.disk_retry.is_some()
     }
 

@@ -96,7 +96,7 @@ impl Task {
             _ if self.pauses.by_operator => flushed.then_some(Reason::Flush),
             Some(reason) => Some(reason),
             None if flushed => Some(Reason::Flush),
-            None if salvage || self.rejects_left() == 0 => Some(Reason::Change),
+            None if salvage || self.rejects_left() == 0 || self.is_draining() => Some(Reason::Change),
             None => (now >= moved_since + period).then_some(Reason::Time),
         }
     }

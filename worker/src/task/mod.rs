@@ -7,6 +7,7 @@
 mod admission;
 mod checkpoints;
 mod held;
+mod mirror;
 mod publishing;
 mod tolerance;
 
@@ -24,6 +25,8 @@ use millrace_common::protocol::{
 };
 use millrace_common::time::{Backoff, Moment};
 pub use millrace_rows::Tally;
+use mirror::Relay;
+pub use mirror::{Fate, Opening};
 use publishing::Publishing;
 pub use publishing::Upload;
 use tolerance::Tolerance;
@@ -87,8 +90,10 @@ pub enum Effect {
         sequence: u64,
         keep: usize,
     },
-    /// Cursors have jumped, so the reader must look at [`Task::resume_points`] before it delivers more.
+    /// Cursors have jumped, so the reader must look at [`Task::reading_points`] before it delivers more.
     Reposition,
+    /// Nothing that a mirror has queued or in flight counts any more.
+    DropSends,
     Checkpoint(CheckpointRequest),
     Upload(Upload),
     CancelUpload,
@@ -113,6 +118,7 @@ pub struct Task {
     asking: Asking,
     publishing: Publishing,
     tolerance: Tolerance,
+    relay: Relay,
     /// The counts of sequences that it no longer holds.
     past: Counts,
     troubles: BTreeMap<Service, String>,
@@ -158,6 +164,7 @@ impl Task {
             asking: Asking::default(),
             publishing: Publishing::default(),
             tolerance: Tolerance::default(),
+            relay: Relay::default(),
             past: Counts::default(),
             troubles: BTreeMap::new(),
             read_failure: None,
@@ -192,12 +199,14 @@ impl Task {
                 self.asking.answered(now);
             }
             Event::Source { lost, failure } => (self.lost, self.read_failure) = (lost, failure),
-            Event::Shutdown => self.stopping = self.stopping.or(Some(Stopping::Shutdown)),
+            Event::Shutdown => self.shut_down(now),
             Event::Quit => self.stopping = Some(Stopping::Quit),
         }
         self.pauses.expire(now);
         self.renew_tolerance(now);
         self.disk_retry.take_if(|at| *at <= now);
+        self.leave_if_due(now);
+        self.tend_relay(now);
         self.persist_what_is_due(now);
         self.ask_if_due(now);
         self.publish_if_due(now);
@@ -252,6 +261,7 @@ impl Task {
             started: self.started,
             position: self.position(),
             complete: self.held.first().filter(|oldest| oldest.is_complete()).map(|oldest| oldest.sequence.number),
+            yielded: self.has_yielded(),
             totals,
             disk_bytes: self.held.iter().map(Held::disk_bytes).sum(),
             troubles,

@@ -1,5 +1,7 @@
 //! The parts of librdkafka that the safe `rdkafka` crate lacks: fetching in batches, errors that name their
-//! partition, topic ids and leader epochs. Every unsafe block of millrace is in this file.
+//! partition, topic ids and leader epochs. Every unsafe block of millrace is in this module.
+
+mod producer;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::marker::PhantomData;
@@ -10,6 +12,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::Thread;
 use std::time::Duration;
 
+pub use producer::{Delivery, Letter, Producer};
 use rdkafka::bindings::rd_kafka_resp_err_t::{self as Code, *};
 use rdkafka::bindings::*;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
@@ -60,26 +63,13 @@ impl Client {
         config.set("enable.auto.commit", "false").set("enable.auto.offset.store", "false");
         config.set("auto.offset.reset", "error").set("enable.partition.eof", "true").set("check.crcs", "true");
         config.set("enable.metrics.push", "false").set("reconnect.backoff.max.ms", "1000");
-        let native = config.create_native_config().map_err(|error| match error {
-            // The error's own text would show the value, which may be a secret.
-            rdkafka::error::KafkaError::ClientConfig(_, cause, ..) => KafkaError(cause),
-            other => KafkaError(other.to_string()),
-        })?;
-        let read_committed = config.get("isolation.level") != Some("read_uncommitted");
-        let (inbox, mut error) = (Arc::<Inbox>::default(), [0 as c_char; 512]);
-        // SAFETY: `inbox` outlives the handle (see `drop`), and `rd_kafka_new` owns the configuration on success.
+        let (inbox, read_committed) =
+            (Arc::<Inbox>::default(), config.get("isolation.level") != Some("read_uncommitted"));
+        // SAFETY: `inbox` outlives the handle (see `drop`).
         unsafe {
-            let opaque = Arc::as_ptr(&inbox).cast_mut().cast();
-            rd_kafka_conf_set_opaque(native.ptr(), opaque);
-            rd_kafka_conf_set_log_cb(native.ptr(), Some(on_log));
-            rd_kafka_conf_set_error_cb(native.ptr(), Some(on_error));
-            rd_kafka_conf_interceptor_add_on_new(native.ptr(), c"millrace".as_ptr(), Some(on_new), opaque);
-            let handle =
-                rd_kafka_new(rd_kafka_type_t::RD_KAFKA_CONSUMER, native.ptr(), error.as_mut_ptr(), error.len());
-            let handle = NonNull::new(handle).ok_or_else(|| KafkaError(text(error.as_ptr())))?;
-            let _owned_by_handle = ManuallyDrop::new(native);
+            let handle = new_handle(rd_kafka_type_t::RD_KAFKA_CONSUMER, &config, &inbox, RD_KAFKA_EVENT_NONE)?;
             let queue = NonNull::new(rd_kafka_queue_get_consumer(handle.as_ptr())).expect("a group id is set");
-            rd_kafka_queue_cb_event_enable(queue.as_ptr(), Some(on_data), opaque);
+            rd_kafka_queue_cb_event_enable(queue.as_ptr(), Some(on_data), Arc::as_ptr(&inbox).cast_mut().cast());
             Ok(Client { handle, queue, inbox, read_committed, brokers: Mutex::default() })
         }
     }
@@ -206,6 +196,38 @@ impl Client {
         }
     }
 
+    /// Each topic's name, then a setting's name and value. A topic whose settings we may not read has none.
+    pub(super) fn settings(&self, broker: i32, names: &[String], timeout: Duration) -> Result<Vec<[String; 3]>> {
+        let names: Vec<CString> = names.iter().filter_map(|name| CString::new(name.as_str()).ok()).collect();
+        // SAFETY: the call copies the resources, which we then destroy. All that is read belongs to the live event.
+        unsafe {
+            let event = self.admin(timeout, |options, queue| {
+                rd_kafka_AdminOptions_set_broker(options, broker, ptr::null_mut(), 0);
+                let resource = |name: &CString| {
+                    rd_kafka_ConfigResource_new(rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_TOPIC, name.as_ptr())
+                };
+                let mut resources: Vec<_> = names.iter().map(resource).filter(|resource| !resource.is_null()).collect();
+                rd_kafka_DescribeConfigs(self.handle.as_ptr(), resources.as_mut_ptr(), resources.len(), options, queue);
+                rd_kafka_ConfigResource_destroy_array(resources.as_mut_ptr(), resources.len());
+            })?;
+            let (mut count, mut found) = (0, Vec::new());
+            let resources =
+                rd_kafka_DescribeConfigs_result_resources(rd_kafka_event_DescribeConfigs_result(event.0), &mut count);
+            for &resource in slice(resources, count) {
+                let entries = rd_kafka_ConfigResource_configs(resource, &mut count);
+                let texts = |&entry| {
+                    [
+                        rd_kafka_ConfigResource_name(resource),
+                        rd_kafka_ConfigEntry_name(entry),
+                        rd_kafka_ConfigEntry_value(entry),
+                    ]
+                };
+                found.extend(slice(entries, count).iter().map(|entry| texts(entry).map(|string| text(string))));
+            }
+            Ok(found)
+        }
+    }
+
     /// The first offset, the readable end, or the first offset at or after a time in milliseconds (-1 if none).
     /// Partitions whose leader does not answer are left out.
     pub(super) fn list_offsets(&self, partitions: &[Partition], at: Offset, timeout: Duration) -> Result<Offsets> {
@@ -260,6 +282,35 @@ impl Drop for Client {
             rd_kafka_queue_destroy(self.queue.as_ptr());
             rd_kafka_destroy(self.handle.as_ptr());
         }
+    }
+}
+
+/// `inbox` must outlive the handle.
+unsafe fn new_handle(
+    kind: rd_kafka_type_t,
+    config: &ClientConfig,
+    inbox: &Arc<Inbox>,
+    events: c_int,
+) -> Result<NonNull<rd_kafka_t>> {
+    let native = config.create_native_config().map_err(|error| match error {
+        // The error's own text would show the value, which may be a secret.
+        rdkafka::error::KafkaError::ClientConfig(_, cause, ..) => KafkaError(cause),
+        other => KafkaError(other.to_string()),
+    })?;
+    let (opaque, mut error) = (Arc::as_ptr(inbox).cast_mut().cast(), [0 as c_char; 512]);
+    // SAFETY: the caller keeps `inbox` alive, and `rd_kafka_new` owns the configuration on success.
+    unsafe {
+        rd_kafka_conf_set_opaque(native.ptr(), opaque);
+        rd_kafka_conf_set_events(native.ptr(), events);
+        rd_kafka_conf_set_log_cb(native.ptr(), Some(on_log));
+        if events & RD_KAFKA_EVENT_ERROR == 0 {
+            rd_kafka_conf_set_error_cb(native.ptr(), Some(on_error));
+        }
+        rd_kafka_conf_interceptor_add_on_new(native.ptr(), c"millrace".as_ptr(), Some(on_new), opaque);
+        let handle = rd_kafka_new(kind, native.ptr(), error.as_mut_ptr(), error.len());
+        let handle = NonNull::new(handle).ok_or_else(|| KafkaError(text(error.as_ptr())))?;
+        let _owned_by_handle = ManuallyDrop::new(native);
+        Ok(handle)
     }
 }
 

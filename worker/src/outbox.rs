@@ -1,0 +1,367 @@
+//! What has been sent to Kafka and not yet accounted for, with no I/O and no clock. Nothing ever waits for a flush.
+//!
+//! A lane is one source partition. Its *safe offset* is its lowest unacknowledged one. A failure rewinds the lane
+//! to there and forgets all that came after, acknowledged or not. Tickets are never used again, so a report from
+//! before a rewind finds nothing. The safe offset therefore never moves back, and nothing is left that could hold it.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::time::Duration;
+
+use millrace_common::kafka::{Delivery, OwnedRecord};
+use millrace_common::protocol::Anchor;
+use millrace_common::time::{Backoff, Moment};
+
+/// A ticket is a lane's number, then a count within that lane in this many bits.
+const COUNT_BITS: u32 = 44;
+/// What a record takes here and in librdkafka, apart from its bytes.
+const RECORD_OVERHEAD: u64 = 500;
+/// A full lane that hears nothing for this long gives up its place among the fetches.
+const SILENT_AFTER: Duration = Duration::from_millis(500);
+
+/// How a record travels. Records keep their order only while they go the same way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Way {
+    pub producer: u64,
+    pub partition: i32,
+    /// With nothing else of its lane in flight, so that a refusal is its own.
+    pub alone: bool,
+}
+
+pub struct Send {
+    pub offset: i64,
+    pub leader_epoch: Option<i32>,
+    pub bytes: u64,
+    pub way: Way,
+    /// The record itself if it goes alone, to be kept as a reject.
+    pub kept: Option<Box<OwnedRecord>>,
+}
+
+/// What lies before the safe offset, in order.
+#[derive(Debug, PartialEq)]
+pub enum Settled {
+    Delivered {
+        offsets: Range<i64>,
+        bytes: u64,
+        leader_epoch: Option<i32>,
+    },
+    Rejected {
+        record: Box<OwnedRecord>,
+        cause: String,
+    },
+    /// There is no record from the last one up to here.
+    Nothing {
+        until: i64,
+    },
+}
+
+struct Flight {
+    send: Send,
+    sent: Moment,
+    acknowledged: bool,
+}
+
+pub struct Lane {
+    /// The first is never acknowledged.
+    flying: VecDeque<Flight>,
+    /// Of the first in flight, or else of the next to be sent.
+    first_ticket: u64,
+    flying_bytes: u64,
+    pub settled: VecDeque<Settled>,
+    /// Where reading goes on.
+    next: i64,
+    /// Of the last settled record.
+    anchor: Option<Anchor>,
+    /// Records before this go alone, to find which of a batch the broker refuses.
+    alone_until: i64,
+    /// Whether its last record had to wait for room.
+    is_full: bool,
+    heard: Moment,
+    /// The last failure since a success, and when to send again.
+    setback: Option<(String, Moment)>,
+    backoff: Backoff,
+}
+
+/// The lane that a ticket belongs to.
+pub fn lane_of(ticket: u64) -> usize {
+    (ticket >> COUNT_BITS) as usize
+}
+
+impl Settled {
+    pub fn offsets(&self) -> Range<i64> {
+        match self {
+            Settled::Delivered { offsets, .. } => offsets.clone(),
+            Settled::Rejected { record, .. } => record.offset..record.offset + 1,
+            Settled::Nothing { until } => *until..*until,
+        }
+    }
+}
+
+impl Lane {
+    pub fn new(number: usize) -> Lane {
+        Lane::starting((number as u64) << COUNT_BITS, 0, None)
+    }
+
+    fn starting(first_ticket: u64, next: i64, anchor: Option<Anchor>) -> Lane {
+        let (flying, flying_bytes, settled, alone_until, is_full, heard, setback, backoff) = Default::default();
+        Lane {
+            flying,
+            first_ticket,
+            flying_bytes,
+            settled,
+            next,
+            anchor,
+            alone_until,
+            is_full,
+            heard,
+            setback,
+            backoff,
+        }
+    }
+
+    /// Forgets everything, and goes on from `offset`.
+    pub fn restart(&mut self, offset: i64, anchor: Option<Anchor>) {
+        *self = Lane::starting(self.next_ticket(), offset, anchor);
+    }
+
+    fn next_ticket(&self) -> u64 {
+        self.first_ticket + self.flying.len() as u64
+    }
+
+    pub fn next(&self) -> i64 {
+        self.next
+    }
+
+    /// Of the last record before [`Lane::next`].
+    pub fn anchor(&self) -> Option<Anchor> {
+        self.flying.back().map_or(self.anchor, |last| anchor_after(&last.send))
+    }
+
+    pub fn safe_offset(&self) -> i64 {
+        self.flying.front().map_or(self.next, |first| first.send.offset)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.flying.is_empty() && self.settled.is_empty()
+    }
+
+    pub fn must_go_alone(&self, offset: i64) -> bool {
+        offset < self.alone_until
+    }
+
+    /// Whether a record may be sent now. One always may, however large, if the lane holds nothing else.
+    #[inline]
+    pub fn admits(&mut self, way: Way, bytes: u64, budget: u64, now: Moment) -> bool {
+        let held = |settled: &Settled| {
+            if let Settled::Rejected { record, .. } = settled {
+                millrace_common::kafka::Record::size(&**record) as u64
+            } else {
+                0
+            }
+        };
+        let has_room = match self.flying.back() {
+            Some(last) => last.send.way == way && !way.alone && self.flying_bytes + bytes <= budget,
+            None => self.settled.iter().map(|settled| RECORD_OVERHEAD + held(settled)).sum::<u64>() <= budget,
+        };
+        self.is_full = !has_room;
+        has_room && !self.is_backing_off(now)
+    }
+
+    /// Returns the ticket that its report must carry.
+    #[inline]
+    pub fn send(&mut self, send: Send, now: Moment) -> u64 {
+        assert!(send.offset >= self.next, "a record is sent twice without a rewind");
+        if self.flying.is_empty() {
+            self.heard = now;
+        }
+        (self.next, self.flying_bytes) = (send.offset + 1, self.flying_bytes + send.bytes + RECORD_OVERHEAD);
+        self.flying.push_back(Flight { send, sent: now, acknowledged: false });
+        self.next_ticket() - 1
+    }
+
+    /// The source has no further record before `offset`.
+    pub fn reach(&mut self, offset: i64) {
+        if offset > self.next {
+            self.next = offset;
+            self.settle();
+        }
+    }
+
+    /// Returns whether the lane has rewound, so that reading must go back to [`Lane::next`].
+    pub fn report(&mut self, tickets: Range<u64>, delivery: &Delivery, now: Moment) -> bool {
+        let place = |ticket: u64| (ticket.clamp(self.first_ticket, self.next_ticket()) - self.first_ticket) as usize;
+        let places = place(tickets.start)..place(tickets.end);
+        let Some(last) = self.flying.range(places.clone()).rfind(|flight| !flight.acknowledged) else { return false };
+        self.heard = now;
+        match delivery {
+            Delivery::Acknowledged => self.flying.range_mut(places).for_each(|flight| flight.acknowledged = true),
+            Delivery::Refused(cause) if last.send.kept.is_some() => {
+                let record = self.land().kept.expect("it was the only one in flight");
+                self.settled.push_back(Settled::Rejected { record, cause: cause.clone() });
+            }
+            Delivery::Refused(_) => {
+                self.alone_until = last.send.offset + 1;
+                return self.rewind();
+            }
+            Delivery::Failed(cause) => {
+                self.setback = Some((cause.clone(), now + self.backoff.next_wait()));
+                return self.rewind();
+            }
+        }
+        (self.setback, self.backoff) = Default::default();
+        self.settle();
+        false
+    }
+
+    fn rewind(&mut self) -> bool {
+        (self.next, self.first_ticket) = (self.safe_offset(), self.next_ticket());
+        (self.flying, self.flying_bytes, self.is_full) = Default::default();
+        // Only holes lie between the last settled record and the first that was in flight.
+        self.settle();
+        true
+    }
+
+    fn land(&mut self) -> Send {
+        let Flight { send, .. } = self.flying.pop_front().expect("a report is for a record in flight");
+        (self.first_ticket, self.flying_bytes) =
+            (self.first_ticket + 1, self.flying_bytes - send.bytes - RECORD_OVERHEAD);
+        (self.anchor, self.is_full) = (anchor_after(&send), false);
+        send
+    }
+
+    fn settle(&mut self) {
+        while self.flying.front().is_some_and(|first| first.acknowledged) {
+            let Send { offset, leader_epoch, bytes, .. } = self.land();
+            match self.settled.back_mut() {
+                Some(Settled::Delivered { offsets, bytes: all, leader_epoch: epoch })
+                    if (offsets.end, *epoch) == (offset, leader_epoch) =>
+                {
+                    (offsets.end, *all) = (offset + 1, *all + bytes);
+                }
+                _ => self.settled.push_back(Settled::Delivered { offsets: offset..offset + 1, bytes, leader_epoch }),
+            }
+        }
+        if self.flying.is_empty() && self.settled.back().is_none_or(|last| last.offsets().end < self.next) {
+            self.settled.push_back(Settled::Nothing { until: self.next });
+        }
+    }
+
+    fn is_backing_off(&self, now: Moment) -> bool {
+        self.setback.as_ref().is_some_and(|(_, until)| now < *until)
+    }
+
+    /// Whether it waits for acknowledgements that are coming.
+    pub fn is_congested(&self, now: Moment) -> bool {
+        self.is_full && !self.is_blocked(now)
+    }
+
+    /// Whether it can take nothing, and perhaps for long.
+    pub fn is_blocked(&self, now: Moment) -> bool {
+        self.is_backing_off(now) || (self.is_full && now >= self.heard + SILENT_AFTER)
+    }
+
+    /// The oldest unacknowledged record, and when it was sent.
+    pub fn oldest(&self) -> Option<(&Send, Moment)> {
+        self.flying.front().map(|first| (&first.send, first.sent))
+    }
+
+    /// Why its last send failed, unless one has succeeded since.
+    pub fn failure(&self) -> Option<&str> {
+        self.setback.as_ref().map(|(cause, _)| cause.as_str())
+    }
+}
+
+fn anchor_after(send: &Send) -> Option<Anchor> {
+    send.leader_epoch.map(|leader_epoch| Anchor { offset: send.offset + 1, leader_epoch })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::{BTreeMap, BTreeSet};
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const NOW: Moment = Duration::ZERO;
+
+    fn failed() -> Delivery {
+        Delivery::Failed("away".into())
+    }
+
+    fn send(lane: &mut Lane, offset: i64) -> u64 {
+        let way = Way { producer: 0, partition: 0, alone: lane.must_go_alone(offset) };
+        let kept = way.alone.then(|| OwnedRecord { offset, ..OwnedRecord::default() }.into());
+        lane.send(Send { offset, leader_epoch: None, bytes: 1, way, kept }, NOW)
+    }
+
+    fn report(lane: &mut Lane, ticket: u64, delivery: Delivery) -> bool {
+        lane.report(ticket..ticket + 1, &delivery, NOW)
+    }
+
+    /// Brooklin kept "4 is acknowledged" across a rewind. After a second one, 4 stayed in flight for ever.
+    #[test]
+    fn brooklins_two_rewinds_leave_nothing_stuck() {
+        let lane = &mut Lane::new(3);
+        lane.restart(3, None);
+        let send_all = |lane: &mut Lane| (3..8).map(|offset| (offset, send(lane, offset))).collect::<BTreeMap<_, _>>();
+        let first = send_all(lane);
+        report(lane, first[&4], Delivery::Acknowledged);
+        let in_flight: Vec<i64> =
+            lane.flying.iter().filter(|one| !one.acknowledged).map(|one| one.send.offset).collect();
+        assert_eq!((in_flight, lane.safe_offset()), (vec![3, 5, 6, 7], 3));
+
+        assert!(report(lane, first[&3], failed()));
+        assert_eq!((lane.next(), lane.safe_offset()), (3, 3));
+        let second = send_all(lane);
+        assert!(!report(lane, first[&5], Delivery::Acknowledged) && !report(lane, first[&6], failed()));
+        report(lane, second[&3], Delivery::Acknowledged);
+        assert_eq!(lane.safe_offset(), 4, "4 counts as unacknowledged, since it was sent again");
+
+        assert!(report(lane, second[&5], failed()));
+        assert_eq!((lane.next(), lane.safe_offset()), (4, 4));
+        let third: Vec<u64> = (4..8).map(|offset| send(lane, offset)).collect();
+        for late in [first[&7], second[&4], second[&6], second[&7]] {
+            assert!(!report(lane, late, Delivery::Acknowledged) && lane.safe_offset() == 4);
+        }
+        third.into_iter().rev().for_each(|ticket| _ = report(lane, ticket, Delivery::Acknowledged));
+        assert_eq!((lane.safe_offset(), lane.flying.len(), lane.flying_bytes), (8, 0, 0));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig::with_cases(2000))]
+
+        /// The log has holes, and records that the broker refuses together with their neighbours in flight.
+        #[test]
+        fn in_any_order_the_safe_offset_is_safe_and_reaches_the_end(
+            log in prop::collection::btree_map(0..40_i64, prop::bool::weighted(0.1), 0..25),
+            steps in prop::collection::vec((0..8, any::<prop::sample::Index>()), 0..200),
+        ) {
+            let (lane, mut due, mut answered, mut safe) = (&mut Lane::new(0), Vec::<(u64, i64)>::new(), BTreeSet::new(), 0);
+            let calm = (0..2000).map(|step| (step % 2 * 4, None));
+            for (kind, index) in steps.into_iter().map(|(kind, index)| (kind, Some(index))).chain(calm) {
+                match (kind, log.range(lane.next()..).next()) {
+                    (0..4, None) => lane.reach(40),
+                    (0..4, Some((&offset, _))) => {
+                        let way = Way { producer: 0, partition: 0, alone: lane.must_go_alone(offset) };
+                        if lane.admits(way, 1, 100 * RECORD_OVERHEAD, Duration::MAX) {
+                            due.push((send(lane, offset), offset));
+                        }
+                    }
+                    _ if due.is_empty() => {}
+                    _ => {
+                        let (ticket, offset) = due.remove(index.map_or(0, |index| index.index(due.len())));
+                        let is_spoilt = log[&offset] || (kind == 6 && !lane.must_go_alone(offset));
+                        let delivery = if kind == 7 { failed() } else if is_spoilt { Delivery::Refused("no".into()) } else { Delivery::Acknowledged };
+                        answered.extend((kind != 7 && is_spoilt == log[&offset]).then_some(offset));
+                        report(lane, ticket, delivery);
+                    }
+                }
+                prop_assert!(std::mem::replace(&mut safe, lane.safe_offset()) <= safe, "it has moved back");
+                prop_assert!(log.range(..safe).all(|(offset, _)| answered.contains(offset)), "it has passed a record");
+            }
+            let fates = lane.settled.iter().flat_map(|settled| settled.offsets().map(move |offset| (offset, matches!(settled, Settled::Rejected { .. }))));
+            prop_assert_eq!((safe, fates.collect::<Vec<_>>()), (40, log.into_iter().collect()));
+        }
+    }
+}
