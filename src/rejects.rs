@@ -27,6 +27,7 @@ struct Reject {
     stored: bool,
     key_base64: Option<String>,
     value_base64: Option<String>,
+    headers: Vec<Value>,
 }
 
 pub async fn run(options: cli::Rejects) -> Result<()> {
@@ -41,6 +42,7 @@ async fn list(options: &cli::Rejects, output: &mut impl Write) -> Result<()> {
     let (client, is_raw) = (Client::new(&options.server.url)?, options.raw || options.output.is_some());
     let (mut left, mut after, mut shown, mut skipped) =
         (options.limit.unwrap_or(u64::MAX), options.after.clone(), 0, 0);
+    let mut unfit_for_lines = 0;
     while left > 0 {
         let request = client.pipeline(Method::GET, &options.id, &["rejects"]).query(&[("limit", left.min(PAGE))]);
         let page: Vec<Value> = client.send(request.query(&[("after", &after)])).await?;
@@ -57,7 +59,11 @@ async fn list(options: &cli::Rejects, output: &mut impl Write) -> Result<()> {
                 Some(folder) => {
                     save(&reject, folder).with_context(|| format!("cannot write to {}", folder.display()))?
                 }
-                None if options.raw => output.write_all(&[decode(&reject.value_base64)?, b"\n".to_vec()].concat())?,
+                None if options.raw => {
+                    let value = decode(&reject.value_base64)?;
+                    unfit_for_lines += usize::from(value.contains(&b'\n'));
+                    output.write_all(&[value, b"\n".to_vec()].concat())?;
+                }
                 None if options.server.json => write!(output, "{}\n{entry}", if shown == 0 { "[" } else { "," })?,
                 None => {
                     let Reject { topic, partition, offset, error, stored, .. } = &reject;
@@ -81,6 +87,9 @@ async fn list(options: &cli::Rejects, output: &mut impl Write) -> Result<()> {
             after.map(|last| format!("; for later ones, give --after {last}")).unwrap_or_default()
         );
     }
+    if unfit_for_lines > 0 {
+        eprintln!("{unfit_for_lines} hold a line break, and so take several lines; --output keeps each one whole");
+    }
     if skipped > 0 {
         eprintln!("left out {skipped} that are stored in part; --include-stored writes them too");
     }
@@ -99,6 +108,9 @@ fn save(reject: &Reject, folder: &Path) -> Result<()> {
         [("key", &reject.key_base64), ("value", &reject.value_base64)].into_iter().filter(|(_, bytes)| bytes.is_some())
     {
         std::fs::write(folder.join(format!("{name}.{part}")), decode(bytes)?)?;
+    }
+    if !reject.headers.is_empty() {
+        std::fs::write(folder.join(format!("{name}.headers.json")), serde_json::to_vec(&reject.headers)?)?;
     }
     Ok(())
 }

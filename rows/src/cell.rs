@@ -86,6 +86,14 @@ impl Unit {
 pub type Coerced<T> = (Option<T>, Option<&'static str>);
 
 impl Cell {
+    /// Widened by its shortest digits, so that 0.1 does not become 0.10000000149011612.
+    pub fn widened(number: f32) -> Cell {
+        let mut digits = std::io::Cursor::new([0; 24]);
+        let written = std::io::Write::write_fmt(&mut digits, format_args!("{number:e}")).ok();
+        let parse = |()| str::from_utf8(&digits.get_ref()[..digits.position() as usize]).ok()?.parse().ok();
+        Cell::Double(written.and_then(parse).unwrap_or(number.into()))
+    }
+
     /// Numbers, lists and objects keep their JSON text. The flag tells that an escape stood for no character.
     #[inline(always)]
     pub fn text<'a>(self, record: &'a str, scratch: &'a mut String) -> (&'a str, bool) {

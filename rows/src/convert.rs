@@ -59,9 +59,7 @@ pub(crate) fn cell(array: &dyn Array, row: usize, kind: ColumnType, text: &mut S
         DataType::Boolean => Cell::Boolean(array.as_boolean().value(row)),
         DataType::Int32 => Cell::Long(array.as_primitive::<Int32Type>().value(row).into()),
         DataType::Int64 => Cell::Long(array.as_primitive::<Int64Type>().value(row)),
-        DataType::Float32 => {
-            Cell::Double(array.as_primitive::<Float32Type>().value(row).to_string().parse().unwrap_or(f64::NAN))
-        }
+        DataType::Float32 => Cell::widened(array.as_primitive::<Float32Type>().value(row)),
         DataType::Float64 => Cell::Double(array.as_primitive::<Float64Type>().value(row)),
         DataType::Date32 => Unit::Days.cell(array.as_primitive::<Date32Type>().value(row).into()),
         DataType::Timestamp(..) => Unit::Instant.cell(array.as_primitive::<TimestampMicrosecondType>().value(row)),

@@ -24,6 +24,8 @@ use crate::row::Row;
 pub const MAX_RECORD_BYTES: usize = 32 << 20;
 /// The most cells that the rows of one record may fill.
 const MAX_RECORD_CELLS: usize = 4_000_000;
+/// The most bytes that expressions may make and look at for all rows of one record.
+const MAX_RECORD_WORK: usize = 32 * MAX_RECORD_BYTES;
 /// A row's text gives back what it has beyond this.
 const KEPT_TEXT_BYTES: usize = 4 << 20;
 
@@ -173,8 +175,8 @@ impl Decoder {
                     let loss = buffer.append(time, &self.row, (partition, record.offset()), &mut self.scratch, tally);
                     fates.stored = true;
                     if fates.fault.is_none() {
-                        fates.fault =
-                            loss.map(|(slot, loss)| self.describe(slot, loss)).or_else(|| self.input.take_loss());
+                        let loss = loss.map(|(slot, loss)| self.describe(slot, loss));
+                        fates.fault = loss.or_else(|| self.input.take_loss()).or_else(|| self.steps.loss.take());
                     }
                     if let Some(seen) = self.seen.as_mut().and_then(|seen| seen.last_mut()) {
                         seen.row = (tally.counts.rows > rows).then(|| buffer.last_row());
@@ -213,6 +215,7 @@ impl Decoder {
     ) -> Result<(), String> {
         let (most_chunks, mut chunks, mut rows) = (self.recipe.most_pieces(), HashSet::new(), 0);
         let mut made_bytes = 0;
+        self.row.work_done.set(0);
         loop {
             match next {
                 Ok(Some(time)) => drop(chunks.insert(self.layout.granularity.chunk(time).start)),
@@ -224,7 +227,8 @@ impl Decoder {
             if chunks.len() as u64 > most_chunks {
                 return Err(format!("the record's rows span over {most_chunks} time chunks; send them in several"));
             }
-            if rows * (self.row.cells.len() + 3) > MAX_RECORD_CELLS || made_bytes > 2 * MAX_RECORD_BYTES {
+            let is_too_costly = made_bytes > 2 * MAX_RECORD_BYTES || self.row.work_done.get() > MAX_RECORD_WORK;
+            if is_too_costly || rows * (self.row.cells.len() + 3) > MAX_RECORD_CELLS {
                 return Err(format!("the record holds too many rows ({rows} or more); send them in several records"));
             }
             if self.input.is_done() {

@@ -30,6 +30,8 @@ pub struct Row {
     pub whole: Option<Span>,
     /// `"name":value,` for each discovered field that has no slot.
     pub overflow: String,
+    /// What expressions have spent on this row and those before it.
+    pub work_done: std::cell::Cell<usize>,
     pub names: Vec<Arc<str>>,
     pub roles: Vec<Role>,
     slots: HashMap<Arc<str>, usize>,
@@ -77,6 +79,10 @@ impl Row {
             self.slots.insert(self.names[slot].clone(), slot);
             slot
         })
+    }
+
+    pub fn knows(&self, name: &str) -> bool {
+        self.slots.contains_key(name)
     }
 
     pub fn slot_with(&mut self, name: &str, role: Role) -> usize {

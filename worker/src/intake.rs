@@ -27,15 +27,28 @@ pub struct Buffers {
     by_spec_version: BTreeMap<u64, Result<Decoder, (String, Moment)>>,
     /// When the decoders last asked which fields have columns.
     asked_for_names: Option<Moment>,
+    /// Whether a decoder has spent its slots on names that got no column, such as those of filtered rows.
+    has_idle_slots: bool,
 }
 
 impl Buffers {
     pub fn new(runtime: Handle) -> Buffers {
-        Buffers { runtime, by_sequence: BTreeMap::new(), by_spec_version: BTreeMap::new(), asked_for_names: None }
+        Buffers {
+            runtime,
+            by_sequence: BTreeMap::new(),
+            by_spec_version: BTreeMap::new(),
+            asked_for_names: None,
+            has_idle_slots: false,
+        }
     }
 
     pub fn take(&mut self, sequence: u64) -> Option<Box<Buffer>> {
-        self.by_sequence.remove(&sequence)
+        let buffer = self.by_sequence.remove(&sequence);
+        // A buffer goes by its decoder's slots.
+        if self.by_sequence.is_empty() && std::mem::take(&mut self.has_idle_slots) {
+            self.by_spec_version.clear();
+        }
+        buffer
     }
 
     pub fn without_rows(&mut self, sequence: u64) -> &mut Buffer {
@@ -59,6 +72,7 @@ impl Buffers {
 
     pub fn admit(&mut self, table: &ColumnsReply) {
         self.by_spec_version.values_mut().flatten().for_each(|decoder| decoder.admit(&table.known, table.full));
+        self.has_idle_slots = !table.full && self.by_spec_version.values().flatten().any(Decoder::is_crowded);
     }
 
     fn of(

@@ -1,5 +1,7 @@
 //! The secrets in a spec: masked in all that is shown, and put back when a masked spec is posted again.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use url::Url;
 
@@ -48,22 +50,42 @@ fn mask(value: &Value, place: Place) -> Value {
         (Value::Object(entries), _) => entries.iter().map(|(key, value)| (key, mask(value, place.of(key)))).collect(),
         (Value::Array(items), _) => items.iter().map(|item| mask(item, place)).collect(),
         (Value::String(_) | Value::Number(_), Place::Secret) => MASK.into(),
-        (Value::String(urls), Place::Url) => urls.split(',').map(mask_url).collect::<Vec<_>>().join(",").into(),
+        // A comma may part URLs, or be in a password.
+        (Value::String(urls), Place::Url) => {
+            mask_url(urls).split(',').map(mask_url).collect::<Vec<_>>().join(",").into()
+        }
         _ => value.clone(),
     }
 }
 
+/// A query may be a signature.
 fn mask_url(text: &str) -> String {
-    let Some(mut url) = Url::parse(text.trim()).ok().filter(|url| url.password().is_some()) else {
+    let Some(mut url) = Url::parse(text.trim()).ok().filter(|url| url.password().or(url.query()).is_some()) else {
         return text.to_owned();
     };
-    let _ = url.set_password(Some(MASK));
+    let _ = url.set_password(url.password().map(|_| MASK));
+    url.set_query(url.query().map(|_| MASK));
     url.into()
 }
 
-/// A spec in either layout, with each masked secret replaced by the one that the `stored` document has there.
+/// A spec in either layout, with each masked secret replaced by the one that the `stored` document has there. That
+/// takes the same addresses, or whoever can post a spec could have its secrets sent to a server of their own.
 pub fn unmasked(mut given: Value, stored: &Value) -> Result<Value, SpecError> {
-    restore(&mut given, &super::both_layouts(stored.clone()), Place::Plain, "the spec").map(|()| given)
+    let is_redirected = !addresses(&masked(&given)).is_subset(&addresses(&masked(stored)));
+    let stored = if is_redirected { Value::Null } else { super::both_layouts(stored.clone()) };
+    restore(&mut given, &stored, Place::Plain, "the spec").map(|()| given)
+}
+
+/// The settings that say where secrets go, and how.
+fn addresses(value: &Value) -> BTreeSet<String> {
+    let is_address = |key: &str| {
+        let ends = ["url", "urls", "descriptor", "bootstrap.servers", "security.protocol", "sasl.mechanism"];
+        ends.iter().any(|end| key.ends_with(end))
+    };
+    let of_entry = |(key, value): (&String, &Value)| {
+        if is_address(key) { [format!("{key} {value}")].into() } else { addresses(value) }
+    };
+    value.as_object().into_iter().flatten().flat_map(of_entry).collect()
 }
 
 fn restore(value: &mut Value, stored: &Value, place: Place, name: &str) -> Result<(), SpecError> {
@@ -76,7 +98,7 @@ fn restore(value: &mut Value, stored: &Value, place: Place, name: &str) -> Resul
         }
         Value::String(text) if matches!(place, Place::Secret | Place::Url) && text.contains(MASK) => {
             if mask(stored, place) != *value {
-                let problem = "is masked, and the pipeline has no stored value for it; give the real one".into();
+                let problem = "is masked, and no value is stored for it with these addresses; give the real one".into();
                 return Err(SpecError { field: shown_key(name), problem });
             }
             *value = stored.clone();
@@ -107,6 +129,19 @@ mod tests {
         let text = shown.to_string();
         assert!(!text.contains("hunter2") && text.matches(MASK).count() == 6, "{text}");
         assert!(unmasked(shown.clone(), &Value::Null).unwrap_err().to_string().contains("sasl.jaas.config is masked"));
+        let mut redirected = shown.clone();
+        redirected["consumerProperties"]["bootstrap.servers"] = "elsewhere:9092".into();
+        assert!(unmasked(redirected, &stored).is_err());
         assert_eq!(unmasked(shown, &stored), Ok(stored));
+    }
+
+    #[test]
+    fn no_url_shows_a_password_or_a_signature() {
+        for url in ["http://u:hun,ter2@a/d?sig=hunter2", "http://a:1,http://u:hunter2@b/", "http://a/?hun,ter2"] {
+            let stored = json!({"descriptor": url});
+            let shown = masked(&stored);
+            assert!(!shown.to_string().contains("hun") && !shown.to_string().contains("ter2"), "{shown}");
+            assert_eq!(unmasked(shown, &stored), Ok(stored));
+        }
     }
 }

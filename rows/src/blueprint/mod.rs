@@ -14,6 +14,7 @@ use millrace_common::table::{Dimension, MAX_NAME_BYTES, is_column_name};
 pub(crate) use steps::Steps;
 
 use crate::buffer::Layout;
+use crate::expr::JavaRegex;
 use crate::formats::{Input, Origin};
 use crate::row::{Role, Row};
 
@@ -30,6 +31,7 @@ pub struct Blueprint {
 impl Blueprint {
     /// This also looks up the variables and files that the spec names, so it may succeed in one process only.
     pub fn read(spec: &DataSchema) -> Result<Blueprint> {
+        JavaRegex::start_spec();
         let warnings = Warnings::default();
         let schema = Object::root("dataSchema", &spec.document, &warnings)?;
         let origin = Origin::of(spec, &schema, &warnings)?;

@@ -30,6 +30,8 @@ pub struct Steps {
     /// What expressions give, until it can join the row.
     made: String,
     results: Vec<Cell>,
+    /// Why a metric of the latest row is null.
+    pub loss: Option<String>,
 }
 
 struct Transform {
@@ -100,6 +102,7 @@ impl Steps {
             query_granularity,
             made,
             results,
+            loss: None,
         })
     }
 
@@ -178,9 +181,21 @@ impl Steps {
         let scope = Scope::new(row, time);
         self.made.clear();
         self.results.clear();
+        self.loss = None;
         for metric in &self.metrics {
-            let cells = metric.cells(&scope, time, &mut self.made);
-            self.results.extend(cells.map_err(|cause| format!("metric {}: {cause}", quote(&metric.name)))?);
+            let blame = |cause| format!("metric {}: {cause}", quote(&metric.name));
+            let value = metric.value(&scope, &mut self.made).map_err(blame)?;
+            let (value, time) = match metric.time {
+                Some((_, Some(slot))) if value != Cell::Null => match millis_of(row.cells[slot], &row.text) {
+                    Ok(time) => (value, time),
+                    Err(cause) => {
+                        self.loss = Some(blame(format!("it is stored as null, since its timeColumn {cause}")));
+                        (Cell::Null, time)
+                    }
+                },
+                _ => (value, time),
+            };
+            self.results.extend([value, Cell::Time(time, Unit::Micros)]);
         }
         row.text.push_str(&self.made);
         for (metric, cells) in self.metrics.iter().zip(self.results.chunks(2)) {
@@ -192,25 +207,17 @@ impl Steps {
 }
 
 impl MetricInput {
-    /// Its value and that value's time.
-    fn cells(&self, scope: &Scope<'_>, time: i64, made: &mut String) -> Applied<[Cell; 2]> {
+    fn value(&self, scope: &Scope<'_>, made: &mut String) -> Applied<Cell> {
         let row = scope.row;
         let kept = self.filters.iter().try_fold(true, |kept, filter| Applied::Ok(kept && filter.keeps(scope)?))?;
-        let value = match &self.operand {
+        Ok(match &self.operand {
             Operand::One => Cell::Long(kept.into()),
             _ if !kept => Cell::Null,
             Operand::Field(field) if let [slot] = field.slots() => row.cells[*slot],
             Operand::Field(expression) | Operand::Computed(expression) => {
                 expression.evaluate(scope)?.to_cell(row.text.len(), made)
             }
-        };
-        let time = match self.time {
-            Some((_, Some(slot))) if value != Cell::Null => {
-                millis_of(row.cells[slot], &row.text).map_err(|cause| format!("its timeColumn {cause}"))?
-            }
-            _ => time,
-        };
-        Ok([value, Cell::Time(time, Unit::Micros)])
+        })
     }
 }
 

@@ -38,6 +38,7 @@ impl<'a> Scope<'a> {
     }
 
     fn spend(&self, bytes: usize) -> Outcome<()> {
+        self.row.work_done.update(|done| done.saturating_add(bytes));
         let left = self.work_left.get().checked_sub(bytes);
         self.work_left.set(left.ok_or("it takes too much work for one row; simplify it")?);
         Ok(())

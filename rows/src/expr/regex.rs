@@ -1,6 +1,7 @@
 //! Regular expressions in Java's syntax. Most run in linear time. Those with look-around or back-references
 //! backtrack, up to a limit past which the row fails.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use fancy_regex::{Regex, RegexBuilder};
@@ -10,7 +11,9 @@ use super::Outcome;
 use super::functions::check_length;
 
 const MAX_PATTERN_BYTES: usize = 64 << 10;
-const MAX_COMPILED_BYTES: usize = 4 << 20;
+/// The library does not tell a size, so a pattern counts as the first of these limits that it fits.
+const COMPILED_BYTES: [usize; 3] = [16 << 10, 256 << 10, 4 << 20];
+const MAX_COMPILED_BYTES_PER_SPEC: usize = 64 << 20;
 const MAX_BACKTRACKS: usize = 1_000_000;
 
 /// Java's classes are ASCII only.
@@ -19,11 +22,20 @@ const POSIX: [&str; 13] = [
     "Space",
 ];
 
+thread_local! {
+    static COMPILED: Cell<usize> = const { Cell::new(0) };
+}
+
 pub struct JavaRegex(Regex);
 
 type Groups = Vec<Option<Range<usize>>>;
 
 impl JavaRegex {
+    /// The patterns that this thread compiles from now on are those of another spec.
+    pub fn start_spec() {
+        COMPILED.set(0);
+    }
+
     /// The error begins with the quoted pattern.
     pub fn new(pattern: &str) -> Outcome<JavaRegex> {
         JavaRegex::build(pattern, &translate(pattern))
@@ -55,10 +67,20 @@ impl JavaRegex {
         if given.len() > MAX_PATTERN_BYTES {
             return Err(format!("{} has over {MAX_PATTERN_BYTES} bytes; shorten it", quote(given)));
         }
-        let built = RegexBuilder::new(translated)
-            .backtrack_limit(MAX_BACKTRACKS)
-            .delegate_size_limit(MAX_COMPILED_BYTES)
-            .build();
+        let build = |bytes| {
+            let built =
+                RegexBuilder::new(translated).backtrack_limit(MAX_BACKTRACKS).delegate_size_limit(bytes).build();
+            built.inspect(|_| COMPILED.set(COMPILED.get() + bytes))
+        };
+        let [small, medium, large] = COMPILED_BYTES;
+        let built = build(small).or_else(|_| build(medium)).or_else(|_| build(large));
+        if COMPILED.get() > MAX_COMPILED_BYTES_PER_SPEC {
+            let most = MAX_COMPILED_BYTES_PER_SPEC >> 20;
+            return Err(format!(
+                "{} takes the spec's patterns past {most} MiB; use fewer or simpler ones",
+                quote(given)
+            ));
+        }
         built.map(JavaRegex).map_err(|error| {
             let cause = error.to_string().replace(char::is_control, " ");
             format!("{} is no regular expression, or too large a one ({cause}); correct it", quote(given))

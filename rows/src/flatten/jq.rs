@@ -1,18 +1,25 @@
 //! jq, through jaq. A program runs on a task's thread and cannot be interrupted, so whatever can loop without end,
-//! or reach outside the record, is refused.
+//! or reach outside the record, is refused, and every value that the rest makes is paid for from a budget.
+
+use std::cell::Cell;
 
 use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Def, Pattern, Term};
 use jaq_core::load::{self, Arena, File, Loader};
 use jaq_core::ops::Math;
 use jaq_core::path::Part;
-use jaq_core::{Compiler, Ctx, Vars, data};
+use jaq_core::{Compiler, Ctx, Error, Vars, data, native};
 use jaq_json::Val;
 use millrace_common::names::quote;
 
 use super::path::{self, Step};
+use crate::json;
 
-const REFUSED: [&str; 21] = [
+const REFUSED: [&str; 25] = [
+    "delpaths",
+    "getpath",
+    "pick",
+    "setpath",
     "combinations",
     "debug",
     "env",
@@ -36,8 +43,50 @@ const REFUSED: [&str; 21] = [
     "transpose",
 ];
 /// jq's `*` also repeats a string, as often as a record says.
-const PRODUCT: &str = r#"def product($a; $b): if ($a | isstring) or ($b | isstring) then error("a string cannot be multiplied") else $a * $b end;"#;
+const OWN: &str = r#"
+    def product($a; $b):
+        if ($a | isstring) or ($b | isstring) then error("a string cannot be multiplied") else $a * $b end;
+    def paid(value): value | select(is_affordable);
+"#;
 const MAX_DEPTH: usize = 100;
+/// The unit of work is a byte of text. A run may spend this much, and 64 more for each byte of its input.
+const WORK_PER_RUN: usize = 64 << 20;
+const WORK_PER_STEP: usize = 64;
+const WORK_PER_MEMBER: usize = 8;
+const MAX_VALUE_WORK: usize = 4 * crate::MAX_RECORD_BYTES;
+const TOO_MUCH_WORK: &str = "it takes too much work; simplify it";
+
+thread_local! {
+    static WORK_LEFT: Cell<usize> = const { Cell::new(0) };
+}
+
+/// What is left of `work` after a look at all of a value, whose parts may be shared many times over.
+fn weigh(value: &Val, work: usize) -> Option<usize> {
+    let work = work.checked_sub(WORK_PER_MEMBER)?;
+    match value {
+        Val::TStr(text) | Val::BStr(text) => work.checked_sub(text.len()),
+        Val::Arr(items) => items.iter().try_fold(work, |work, item| weigh(item, work)),
+        Val::Obj(entries) => entries.iter().try_fold(work, |work, (key, item)| weigh(item, weigh(key, work)?)),
+        // The library multiplies integers of any length.
+        Val::Num(jaq_json::Num::BigInt(number)) => work.checked_sub((number.bits() as usize / 8).saturating_pow(2)),
+        _ => Some(work),
+    }
+}
+
+fn pay_for(value: &Val) -> Result<Val, Error<Val>> {
+    let offered = WORK_LEFT.get().min(MAX_VALUE_WORK);
+    let change = weigh(value, offered).and_then(|left| left.checked_sub(WORK_PER_STEP));
+    WORK_LEFT.set(change.map_or(0, |change| WORK_LEFT.get() - offered + change));
+    change.map(|_| Val::Bool(true)).ok_or_else(|| Error::str(TOO_MUCH_WORK))
+}
+
+/// In place of the library's, which recurses as deep as a record says. `tonumber` calls it too.
+fn from_json(value: &Val) -> Result<Val, Error<Val>> {
+    let is_shallow = |text: &&str| !text.contains(['[', '{']) || json::parse(text).is_ok();
+    let text = if let Val::TStr(text) = value { str::from_utf8(text).ok() } else { None };
+    let parsed = text.filter(is_shallow).and_then(|text| jaq_json::read::parse_single(text.as_bytes()).ok());
+    parsed.ok_or_else(|| Error::str(format_args!("cannot parse {value} as JSON")))
+}
 
 pub struct Jq(jaq_core::Filter<data::JustLut<Val>>);
 
@@ -62,14 +111,20 @@ impl Jq {
         }
         let mut body = load::parse(program, |parser| parser.term()).ok_or("is not a jq program; check its syntax")?;
         tame(&mut body, 0)?;
-        let own = load::parse(PRODUCT, |parser| parser.defs()).into_iter().flatten();
+        let own = load::parse(OWN, |parser| parser.defs()).into_iter().flatten();
         let builtin = jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs()).chain(own);
         let mut definitions: Vec<Def<&str>> = builtin.collect::<Vec<_>>();
         definitions.push(Def { name: "field", args: Vec::new(), body });
         let modules = Loader::new(definitions)
             .load(&arena, File { code: "field", path: () })
             .map_err(|_| "is not a jq program")?;
+        let own: [native::Filter<jaq_core::RunPtr<data::JustLut<Val>>>; 2] = [
+            ("fromjson", native::v(0), |(_, value)| native::bome(from_json(&value))),
+            ("is_affordable", native::v(0), |(_, value)| native::bome(pay_for(&value))),
+        ];
         let functions = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs());
+        let functions =
+            functions.filter(|(name, ..)| *name != "fromjson").chain(own.map(native::run::<data::JustLut<Val>>));
         Compiler::default().with_funs(functions).compile(modules).map(Jq).map_err(|errors| {
             let name = errors.iter().flat_map(|(_, errors)| errors).map(|(name, _)| *name).next();
             format!("uses {}, which is not defined with that many arguments", quote(name.unwrap_or_default()))
@@ -78,9 +133,12 @@ impl Jq {
 
     /// The first result, as in Druid.
     pub fn run(&self, input: &str) -> Result<String, String> {
+        WORK_LEFT.set(WORK_PER_RUN + 64 * input.len());
         let input = jaq_json::read::parse_single(input.as_bytes()).map_err(|error| error.to_string())?;
         let context = Ctx::<data::JustLut<Val>>::new(&self.0.lut, Vars::new([]));
         match self.0.id.run((context, input)).next() {
+            // A program may have caught the error.
+            _ if WORK_LEFT.get() == 0 => Err(TOO_MUCH_WORK.into()),
             None => Ok("null".into()),
             Some(Ok(value)) => Ok(value.to_string()),
             Some(Err(stop)) => Err(format!(
@@ -132,7 +190,11 @@ fn tame(term: &mut Term<&str>, depth: usize) -> Result<(), String> {
             indexes.flatten().chain([&mut **start]).collect()
         }
     };
-    children.into_iter().try_for_each(|child| tame(child, depth + 1))
+    children.into_iter().try_for_each(|child| tame(child, depth + 1))?;
+    if !matches!(term, Term::BinOp(_, BinaryOp::Pipe(_), _) | Term::Num(_)) {
+        *term = Term::Call("paid", vec![std::mem::take(term)]);
+    }
+    Ok(())
 }
 
 fn keys_of<'a, 's>(pattern: &'a mut Pattern<&'s str>) -> Vec<&'a mut Term<&'s str>> {

@@ -1,12 +1,17 @@
 //! Jayway's JsonPath. Wildcards, slices, descents and filters are RFC 9535's, and Jayway's functions follow them.
 
+use std::fmt::Write;
+
 use serde_json::Value;
 use serde_json_path::JsonPath;
 
 use super::path::{self, Step};
+use crate::json;
 
 /// Each descent multiplies the work by the record's depth.
 const MAX_DESCENTS: usize = 2;
+/// A result may have this much beyond four times its input.
+const SPARE_RESULT_BYTES: usize = 1 << 20;
 
 type Function = fn(&Value) -> Option<Value>;
 
@@ -75,16 +80,46 @@ pub fn compile(expression: &str) -> Result<(Vec<Step>, Option<Query>), String> {
 }
 
 impl Query {
-    pub fn run(&self, input: &str) -> Result<Value, String> {
-        let mut value: Value =
-            serde_json::from_str(input).map_err(|error| format!("its input cannot be searched: {error}"))?;
-        if let Some(path) = &self.path {
-            value = path.query(&value).into_iter().cloned().collect();
+    /// Takes and gives JSON.
+    pub fn run(&self, input: &str) -> Result<String, String> {
+        let value: Value = serde_json::from_str(&quote_huge_integers(input))
+            .map_err(|error| format!("its input cannot be searched: {error}"))?;
+        let finish = |value: &Value| self.function.and_then(|function| function(value)).unwrap_or_default().to_string();
+        let Some(path) = &self.path else { return Ok(finish(&value)) };
+        // What a descent matches may lie within another match, many times over.
+        let (mut list, most_bytes) = (String::from("["), 4 * input.len() + SPARE_RESULT_BYTES);
+        for found in path.query(&value) {
+            let _ = write!(list, "{found},");
+            if list.len() > most_bytes {
+                return Err("its result is too large; name more of the way".into());
+            }
         }
+        json::close(&mut list, ']');
         Ok(match self.function {
-            Some(function) => function(&value).unwrap_or_default(),
-            None if value.as_array().is_some_and(Vec::is_empty) => Value::Null,
-            None => value,
+            Some(_) => finish(&serde_json::from_str(&list).map_err(|error| error.to_string())?),
+            None if list == "[]" => "null".into(),
+            None => list,
         })
     }
+}
+
+/// The library would round an integer of over 64 bits. As text it keeps its digits.
+fn quote_huge_integers(input: &str) -> String {
+    let (mut output, mut rest) = (String::with_capacity(input.len()), input);
+    while let Some(start) = rest.find(|c: char| c == '"' || c == '-' || c.is_ascii_digit()) {
+        let (before, from) = rest.split_at(start);
+        let (is_string, mut is_escaped) = (from.starts_with('"'), false);
+        let is_end = |byte: u8| {
+            let was_escaped = std::mem::replace(&mut is_escaped, false);
+            is_escaped = byte == b'\\' && !was_escaped;
+            if is_string { byte == b'"' && !was_escaped } else { !b"0123456789.eE+-".contains(&byte) }
+        };
+        let length = from.bytes().skip(1).position(is_end).map_or(from.len(), |at| at + 1 + usize::from(is_string));
+        let (token, after) = from.split_at(length);
+        let is_integer = token.trim_start_matches('-').bytes().all(|byte| byte.is_ascii_digit());
+        let mark = if is_integer && token.parse::<i64>().is_err() && token.parse::<u64>().is_err() { "\"" } else { "" };
+        output.extend([before, mark, token, mark]);
+        rest = after;
+    }
+    output + rest
 }

@@ -103,7 +103,7 @@ impl Field {
         }
         let output = match &self.rest {
             Rest::Nothing => return Ok(cell),
-            Rest::Query(query) => query.run(&input)?.to_string(),
+            Rest::Query(query) => query.run(&input)?,
             Rest::Jq(jq) => jq.run(&input)?,
         };
         let cell = json::parse(&output).map_err(|_| format!("its result {} is not JSON", quote(&output)))?;
@@ -120,7 +120,7 @@ fn way(entry: &Object<'_>, name: &str) -> Result<(Vec<Step>, Rest)> {
     entry.finish(&[]);
     let keys = |keys: &[&str]| Ok((keys.iter().map(|key| Step::Key((*key).to_owned())).collect(), Rest::Nothing));
     let expression = match (kind, expression) {
-        ("root", _) => return keys(&[name]),
+        ("root", field) => return keys(&[field.unwrap_or(name)]),
         ("tree", _) if nodes.is_empty() => {
             return Err(entry.error("nodes", "is missing; list the keys that lead to the value"));
         }

@@ -22,6 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// Of a schema with all that it refers to.
 const MAX_SCHEMA_BYTES: usize = 16 << 20;
 const MAX_REFERENCES: usize = 1000;
+const ANSWERS_NOT_FOUND: &str = "it answers 404";
 const SCHEMA_NOT_FOUND: u64 = 40403;
 
 const CONFIG: [&str; 12] = [
@@ -217,7 +218,14 @@ impl Registry {
             SchemaId::Number(_) => "ids",
             SchemaId::Guid(_) => "guids",
         };
-        let main = self.entry(base, &["schemas", by, &id.to_string()], &mut room).await?;
+        let main = match self.entry(base, &["schemas", by, &id.to_string()], &mut room).await {
+            // Any garbage that starts with the byte 1 looks like a GUID's frame, and older registries have no such route.
+            Err(Miss::Outage(cause)) if by == "guids" && cause.starts_with(ANSWERS_NOT_FOUND) => {
+                self.get(address(base, &["schemas", "types"]), &mut room).await?;
+                return Err(Miss::Unknown(format!("is a GUID, and {self} has none")));
+            }
+            other => other?,
+        };
         let (mut wanted, mut seen, mut references) = (main.references.unwrap_or_default(), HashSet::new(), Vec::new());
         while let Some(Reference { name, subject, version }) = wanted.pop() {
             if !seen.insert(name.clone()) {
@@ -235,8 +243,7 @@ impl Registry {
     }
 
     async fn entry(&self, base: &Url, path: &[&str], room: &mut usize) -> std::result::Result<Entry, Miss> {
-        let mut url = base.clone();
-        url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(path);
+        let mut url = address(base, path);
         if path[0] == "subjects" {
             url.query_pairs_mut().append_pair("deleted", "true");
         }
@@ -272,4 +279,10 @@ impl Registry {
             status => Err(Miss::Outage(format!("it answers {status} for {}", quote(&path)))),
         }
     }
+}
+
+fn address(base: &Url, path: &[&str]) -> Url {
+    let mut url = base.clone();
+    url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(path);
+    url
 }

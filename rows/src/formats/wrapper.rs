@@ -34,6 +34,8 @@ pub struct Wrapper {
     headers: Option<(String, Encoding)>,
     timestamp_slot: usize,
     topic_slot: usize,
+    partition_slot: Option<usize>,
+    offset_slot: Option<usize>,
     pub loss: Option<String>,
 }
 
@@ -61,15 +63,21 @@ impl Wrapper {
             format.finish(&[]);
             Ok((prefix.to_owned(), encoding))
         });
+        let key = key.transpose()?;
+        // Every row of a table without rollup has these anyway, so they are added only if the spec names them.
+        let mut if_named = |key, default| -> Result<_> {
+            Ok(spec.string(key)?.or(row.knows(default).then_some(default)).map(|name| row.added_slot(name)))
+        };
         let wrapper = Wrapper {
-            key: key.transpose()?,
+            key,
             headers: headers.transpose()?,
+            partition_slot: if_named("partitionColumnName", "kafka.partition")?,
+            offset_slot: if_named("offsetColumnName", "kafka.offset")?,
             timestamp_slot: row.added_slot(name("timestampColumnName", "kafka.timestamp")?),
             topic_slot: row.added_slot(name("topicColumnName", "kafka.topic")?),
             loss: None,
         };
-        // Every row of a table without rollup has its partition and offset anyway.
-        spec.finish(&["partitionColumnName", "offsetColumnName"]);
+        spec.finish(&[]);
         Ok(wrapper)
     }
 
@@ -91,7 +99,9 @@ impl Wrapper {
         let topic = Cell::Text(row.add_text(&partition.topic));
         let key = self.key.as_ref().map(|key| (key.slot, row.adopt(key.cell, &key.row.text)));
         let timestamp = record.timestamp_millis().map(|millis| (self.timestamp_slot, Cell::Long(millis)));
-        for (slot, cell) in [Some((self.topic_slot, topic)), key, timestamp].into_iter().flatten() {
+        let number = self.partition_slot.map(|slot| (slot, Cell::Long(partition.number.into())));
+        let offset = self.offset_slot.map(|slot| (slot, Cell::Long(record.offset())));
+        for (slot, cell) in [Some((self.topic_slot, topic)), key, timestamp, number, offset].into_iter().flatten() {
             if row.cells[slot] == Cell::Null {
                 row.cells[slot] = cell;
             }

@@ -167,3 +167,26 @@ fn each_refusal_names_its_field() {
         assert!(error.contains(named), "{named}: {error}");
     }
 }
+
+#[test]
+fn a_spec_has_a_budget_for_patterns_and_a_record_one_for_work() {
+    let filter = |pattern: &str, count| {
+        let fields = vec![json!({"type": "regex", "dimension": "a", "pattern": pattern}); count];
+        json!({"dataSchema": {"transformSpec": {"filter": {"type": "or", "fields": fields}}}})
+    };
+    assert!(refusal(filter(r"\p{L}{20}", 300)).contains("patterns past 64 MiB"));
+    assert_eq!(refusal(filter(r"^a\d+", 300)), "");
+
+    let transforms = json!([{"name": "n", "expression": "repeat('0123456789', n) == ''"}]);
+    let record = event(r#""n": 1000000"#).repeat(20_000);
+    let decoded = run(json!({"dataSchema": {"transformSpec": {"transforms": transforms}}}), &[record]);
+    assert!(decoded.causes[0].contains("too many rows"), "{:?}", decoded.causes);
+}
+
+#[test]
+fn a_metric_without_its_time_costs_only_its_cell() {
+    let metrics = json!([{"type": "longLast", "name": "last", "fieldName": "n", "timeColumn": "u"}]);
+    let decoded = run(json!({"dataSchema": {"metricsSpec": metrics}}), &[event(r#""n": 1, "a": "kept""#)]);
+    assert_eq!((decoded.column("a"), decoded.column("last")), (json!(["kept"]), json!([null])));
+    assert!(decoded.causes[0].contains("timeColumn"));
+}

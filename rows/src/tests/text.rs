@@ -68,6 +68,8 @@ fn flattening_reaches_into_nested_values() {
     };
     for (kind, expr, wanted) in [
         ("path", "$.a['b c'][-1]", json!(9_007_199_254_740_993_i64)),
+        ("root", "s", json!("u,v")),
+        ("jq", r#".items | del(.[0]) | .[0].v |= ("7" | tonumber) | .[0].v"#, json!(7)),
         ("path", "a.x-y", json!("é")),
         ("path", "$.items.[1].v", json!(2)),
         ("path", "$.s.deeper[0]", json!(null)),
@@ -87,6 +89,38 @@ fn flattening_reaches_into_nested_values() {
         assert_eq!(field(kind, expr).rows, [row], "{expr}");
     }
     assert!(field("jq", ".s * 1000000000000").causes[0].contains("cannot be multiplied"));
+}
+
+#[test]
+fn flattening_neither_rounds_nor_runs_away() {
+    let field = |kind: &str, expr: &str, value: &str| {
+        let fields = json!({"useFieldDiscovery": false, "fields": [{"type": kind, "name": "v", "expr": expr}]});
+        run(with_format(json!({"flattenSpec": fields})), &[format!(r#"{{"a": {value}}}"#)])
+    };
+    let digits = "123456789012345678901234567890";
+    let found = field("path", "$.a[*]", &format!(r#"["\\\" {digits}\\", {digits}]"#));
+    assert_eq!(found.column("v"), json!([[format!("\\\" {digits}\\"), digits]]));
+
+    let deep = format!("{}[{}0]{}", r#"{"a":"#.repeat(100), "0,".repeat(100_000), "}".repeat(100));
+    for (kind, expr, value, cause) in [
+        ("path", "$..a".to_owned(), deep, "too large"),
+        ("jq", ".a | tonumber".into(), format!("{:?}", "[".repeat(100_000)), "cannot parse"),
+        ("jq", format!(".a{}", "|.+.".repeat(40)), r#""x""#.into(), "too much work"),
+        ("jq", format!(".a{}", "|[.,.]".repeat(40)), "1".into(), "too much work"),
+        ("jq", format!(".a{}", "|.*.".repeat(40)), "9".into(), "too much work"),
+        ("jq", format!("last({}0)?", "(1,2)+".repeat(40)), "1".into(), "too much work"),
+    ] {
+        assert!(field(kind, &expr, &value).causes[0].contains(cause), "{expr}");
+    }
+}
+
+#[test]
+fn the_kafka_wrapper_gives_a_position_to_a_spec_that_names_it() {
+    let format = json!({"type": "kafka", "valueFormat": {"type": "json"}, "offsetColumnName": "at"});
+    let dimensions = json!({"useSchemaDiscovery": false, "dimensions": ["kafka.partition", "at"]});
+    let spec = json!({"ioConfig": {"inputFormat": format}, "dataSchema": {"dimensionsSpec": dimensions}});
+    let rows = run(spec, &[event(r#""a": 1"#), event(r#""a": 2"#)]).rows;
+    assert_eq!(rows[1], json!({"kafka.partition": "0", "at": "1"}));
 }
 
 #[test]

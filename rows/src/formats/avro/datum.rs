@@ -117,7 +117,7 @@ impl<'a> Datum<'a> {
             },
             Node::Long(None) => Cell::Long(self.long()?),
             Node::Long(Some(unit)) => unit.cell(self.long()?),
-            Node::Float => Cell::Double(f32::from_le_bytes(self.array()?).into()),
+            Node::Float => Cell::widened(f32::from_le_bytes(self.array()?)),
             Node::Double => Cell::Double(f64::from_le_bytes(self.array()?)),
             Node::String => append(text, utf8(self.sized()?)?),
             Node::Enum(symbols) => append(text, self.choice(symbols)?),

@@ -13,7 +13,7 @@ use crate::json;
 use crate::row::Row;
 
 pub struct Spelling {
-    /// A field has its JSON name (`orderId`), as in Druid, unless its own (`order_id`) is among these.
+    /// A field has its JSON name (`orderId`), as in Druid, unless only its own (`order_id`) is among these.
     pub words: HashSet<String>,
     pub whole: bool,
 }
@@ -48,7 +48,8 @@ impl Spelling {
 }
 
 fn name_of<'a>(field: &'a FieldDescriptor, words: &HashSet<String>) -> &'a str {
-    if field.name() == field.json_name() || words.contains(field.name()) { field.name() } else { field.json_name() }
+    let (own, json) = (field.name(), field.json_name());
+    if own != json && words.contains(own) && !words.contains(json) { own } else { json }
 }
 
 impl Writer<'_> {
@@ -73,7 +74,7 @@ impl Writer<'_> {
             Value::U64(number) => {
                 i64::try_from(*number).map_or_else(|_| Cell::Number(self.string(&number.to_string())), Cell::Long)
             }
-            Value::F32(number) => Cell::Double((*number).into()),
+            Value::F32(number) => Cell::widened(*number),
             Value::F64(number) => Cell::Double(*number),
             Value::String(text) => Cell::Text(self.string(text)),
             Value::Bytes(bytes) => {
