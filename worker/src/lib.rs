@@ -81,11 +81,22 @@ impl Worker {
     /// Reports to the supervisor until `stop`. Then every task persists what it has read, which needs only the disk.
     pub async fn run(&self, stop: CancellationToken) {
         stop.run_until_cancelled(self.send_heartbeats()).await;
+        let last = self.state(false);
         let mut tasks = self.roster().close();
         let ended = async {
             for reports in &mut tasks {
                 while reports.changed().await.is_ok() {}
             }
+        };
+        // A mirror's leader must not be replaced while it yields. News of stopped tasks would cost them their work.
+        let show_life = async {
+            loop {
+                tokio::time::sleep(HEARTBEAT_PERIOD).await;
+                let _ = self.outside.uplink.heartbeat::<HeartbeatReply>(&last).await;
+            }
+        };
+        let ended = async {
+            tokio::select! { () = ended => {}, () = show_life => {} }
         };
         if tokio::time::timeout(STOP_TIMEOUT, ended).await.is_err() {
             warn!("not every task has persisted in time; what is missing will be read again");
@@ -126,11 +137,14 @@ impl Worker {
         }
     }
 
-    async fn heartbeat(&self, storage_works: bool) -> Result<HeartbeatReply, Refusal> {
+    fn state(&self, storage_works: bool) -> Heartbeat {
         let ((tasks, dormant), disabled) = (self.roster().reports(), self.disabled.load(Ordering::Relaxed));
         let (id, url) = (self.id.clone(), self.url.clone());
-        let heartbeat = Heartbeat { id, url, capacity: self.capacity, disabled, storage_works, tasks, dormant };
-        let reply: HeartbeatReply = self.outside.uplink.heartbeat(&heartbeat).await?;
+        Heartbeat { id, url, capacity: self.capacity, disabled, storage_works, tasks, dormant }
+    }
+
+    async fn heartbeat(&self, storage_works: bool) -> Result<HeartbeatReply, Refusal> {
+        let reply: HeartbeatReply = self.outside.uplink.heartbeat(&self.state(storage_works)).await?;
         let mut roster = self.roster();
         if !roster.admits(reply.epoch) {
             self.outside.uplink.move_on();

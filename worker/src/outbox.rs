@@ -160,7 +160,10 @@ impl Lane {
             }
         };
         let has_room = match self.flying.back() {
-            Some(last) => last.send.way == way && !way.alone && self.flying_bytes + bytes <= budget,
+            Some(last) => {
+                let taken = self.flying_bytes + self.settled.len() as u64 * RECORD_OVERHEAD;
+                last.send.way == way && !way.alone && taken + bytes <= budget
+            }
             None => self.settled.iter().map(|settled| RECORD_OVERHEAD + held(settled)).sum::<u64>() <= budget,
         };
         self.is_full = !has_room;
@@ -250,14 +253,14 @@ impl Lane {
         self.setback.as_ref().is_some_and(|(_, until)| now < *until)
     }
 
-    /// Whether it waits for acknowledgements that are coming.
+    /// Whether it waits for acknowledgements that are coming, and will then take many records.
     pub fn is_congested(&self, now: Moment) -> bool {
-        self.is_full && !self.is_blocked(now)
+        self.is_full && !self.is_blocked(now) && self.flying.back().is_some_and(|last| !last.send.way.alone)
     }
 
     /// Whether it can take nothing, and perhaps for long.
     pub fn is_blocked(&self, now: Moment) -> bool {
-        self.is_backing_off(now) || (self.is_full && now >= self.heard + SILENT_AFTER)
+        self.is_backing_off(now) || (self.is_full && !self.is_idle() && now >= self.heard + SILENT_AFTER)
     }
 
     /// The oldest unacknowledged record, and when it was sent.
@@ -293,6 +296,17 @@ mod tests {
         let way = Way { producer: 0, partition: 0, alone: lane.must_go_alone(offset) };
         let kept = way.alone.then(|| OwnedRecord { offset, ..OwnedRecord::default() }.into());
         lane.send(Send { offset, leader_epoch: None, bytes: 1, way, kept }, NOW)
+    }
+
+    #[test]
+    fn a_lane_that_was_full_of_settled_records_opens_once_they_are_taken() {
+        let (mut lane, way, later) =
+            (Lane::new(0), Way { producer: 0, partition: 0, alone: false }, NOW + SILENT_AFTER);
+        let ticket = send(&mut lane, 0);
+        report(&mut lane, ticket, Delivery::Acknowledged);
+        assert!(!lane.admits(way, 1, 1, NOW) && lane.is_blocked(later));
+        lane.settled.clear();
+        assert!(!lane.is_blocked(later));
     }
 
     fn report(lane: &mut Lane, ticket: u64, delivery: Delivery) -> bool {

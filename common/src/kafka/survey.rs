@@ -102,7 +102,15 @@ impl Client {
     /// The cluster's id, and the rules of those topics that exist.
     pub fn rules(&self, names: BTreeSet<String>) -> Result<(Option<String>, BTreeMap<String, TopicRules>), KafkaError> {
         let names: Vec<String> = names.into_iter().filter(|name| crate::spec::is_topic_name(name)).collect();
-        let (identity, found) = self.identify(&names, TIMEOUT)?;
+        let (identity, found) = match self.identify(&names, TIMEOUT) {
+            // One topic that we may not describe must not hide the others.
+            Err(error) if names.len() > 1 && error.0.starts_with("topic ") => {
+                let each = names.chunks(1).filter_map(|name| self.identify(name, TIMEOUT).ok());
+                each.reduce(|(identity, all), (_, one)| (identity, all.into_iter().chain(one).collect()))
+                    .ok_or(error)?
+            }
+            other => other?,
+        };
         let rules = found.iter().map(|topic| {
             (topic.name.to_string(), TopicRules { partitions: topic.partitions, ..TopicRules::default() })
         });

@@ -25,7 +25,8 @@ impl Pipeline {
         let report = self.report(number, &leader.id)?;
         let cannot_publish = [Service::Storage, Service::Disk, Service::Kafka]
             .iter()
-            .any(|service| report.troubles.contains_key(service));
+            .any(|service| report.troubles.contains_key(service))
+            || !report.lost.is_empty();
         let has_yielded = plan.yielding && report.plan == plan.version && report.yielded;
         (!has_yielded && !cannot_publish && report.status != TaskStatus::Stopped).then_some(report)
     }

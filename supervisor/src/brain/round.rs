@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use millrace_common::offsets::Offsets;
-use millrace_common::protocol::{CheckpointRequest, Fence, MAX_SEALED, Reason, TaskId};
+use millrace_common::protocol::{CheckpointRequest, Fence, MAX_SEALED, Reason, Sequence, TaskId};
 use millrace_common::time::Moment;
 
 use super::{Answer, Call, Pipeline, Step};
@@ -91,7 +91,21 @@ impl Pipeline {
         round.closed = true;
         round.awaited.clear();
         let (end, reason, paused_for) = (round.end.clone(), round.reason, step.now - round.started);
-        Some(self.cut(number, end, reason, paused_for))
+        let mut cut = self.cut(number, end.clone(), reason, paused_for);
+        // An ordinary checkpoint must not bring a change before a mirror's leader has yielded.
+        let group = self.group(number);
+        if let (Change::Cut { next, .. }, Some(open)) = (&mut cut, group.open())
+            && self.wants_change(number, group)
+            && !self.may_change_sequence(number, step)
+        {
+            *next = Some(Sequence {
+                number: group.last_sequence + 1,
+                start: end,
+                end: None,
+                spec_version: open.spec_version,
+            });
+        }
+        Some(cut)
     }
 
     /// Ends the open sequence. One in which no offset moved is replaced, and leaves no entry in the ledger.

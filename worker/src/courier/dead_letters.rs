@@ -9,7 +9,7 @@ use millrace_common::kafka::{OwnedRecord, Record};
 use millrace_common::offsets::Partition;
 use millrace_common::protocol::{Content, Service, Source};
 use millrace_common::rejects::{self, Reject};
-use millrace_common::spec::Destination;
+use millrace_common::spec::{Destination, Topics};
 use millrace_common::time::now;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use tracing::warn;
@@ -29,7 +29,8 @@ const MAX_STAND_IN_KEY_BYTES: usize = 256;
 type Letter = (Partition, OwnedRecord, String);
 
 pub struct DeadLetters {
-    courier: Option<(Destination, Courier)>,
+    /// With the topics that it must not write to.
+    courier: Option<((Destination, Topics), Courier)>,
     lane: Lane,
     /// The pieces that the lane's numbers refer to.
     pieces: Vec<Piece>,
@@ -95,7 +96,8 @@ impl DeadLetters {
     }
 
     fn begin(&mut self, pieces: Vec<Piece>, destination: &Destination, source: &Source) -> Result<(), Setback> {
-        let is_new = self.courier.as_ref().is_none_or(|(known, _)| known != destination);
+        let ends = (destination.clone(), source.topics.clone());
+        let is_new = self.courier.as_ref().is_none_or(|(known, _)| *known != ends);
         if is_new || pieces != self.pieces {
             // Whatever is left of other work must not wait in the queue for ever.
             self.courier.take_if(|_| is_new || self.lane.oldest().is_some());
@@ -103,7 +105,7 @@ impl DeadLetters {
             self.lane.restart(0, None);
         }
         if self.courier.is_none() && !self.pieces.is_empty() {
-            self.courier = Some((destination.clone(), Courier::new(destination, source).map_err(waiting)?));
+            self.courier = Some((ends, Courier::new(destination, source).map_err(waiting)?));
         }
         Ok(())
     }

@@ -115,14 +115,17 @@ impl Courier {
 
         // With room for a codec that makes a batch larger.
         let (size, batch_limit) = (size_of(&letter), place.most_bytes - place.most_bytes / 5);
-        let alone = size > batch_limit || (place.is_compacted && letter.key.is_none()) || lane.must_go_alone(offset);
+        let may_be_refused = size > batch_limit || (place.is_compacted && letter.key.is_none());
+        // A lane that keeps failing would stop the batches of all others each time.
+        let alone = may_be_refused || lane.must_go_alone(offset) || lane.failure().is_some();
         let flavor = match alone {
             true => Flavor::Alone { compressed: size > place.most_bytes },
             false => Flavor::Batches { bytes: batch_limit.min(self.batch_bytes) },
         };
         let index = self.sender(flavor)?;
         let way = Way { producer: self.senders[index].number, partition: source.number % place.partitions, alone };
-        if !lane.admits(way, size, budget, now) {
+        // No record may be queued behind a gap that its lane has not heard of.
+        if !self.unqueued.is_empty() || !lane.admits(way, size, budget, now) {
             return Ok(false);
         }
         let kept = alone.then(|| OwnedRecord { offset, ..OwnedRecord::copy(record) }.into());
@@ -130,8 +133,7 @@ impl Courier {
         if size > LARGEST_RECORD_BYTES {
             self.unqueued.push((ticket, Delivery::Refused(format!("it has over {} MiB", LARGEST_RECORD_BYTES >> 20))));
         } else if let Err(error) = self.senders[index].producer.send(&place.topic, way.partition, &letter, ticket) {
-            // At once, so that no later record of the lane is queued behind the gap.
-            lane.report(ticket..ticket + 1, &Delivery::Failed(error.0), now);
+            self.unqueued.push((ticket, Delivery::Failed(error.0)));
             return Ok(false);
         }
         Ok(true)

@@ -94,7 +94,9 @@ fn look(client: &Client, topics: &[Arc<str>], destination: &Destination, source:
                 most_bytes: most_bytes.unwrap_or(USUAL_MOST_BYTES),
                 is_compacted,
             }),
-            _ => Err(format!("the destination at {servers} has no topic {name}; create it or correct the spec")),
+            _ => Err(format!(
+                "the destination at {servers} has no topic {name}; create it, allow it or correct the spec"
+            )),
         }
     };
     Ok(topics.iter().map(|topic| (topic.clone(), place(topic))).collect())

@@ -37,6 +37,8 @@ pub(super) struct Relay {
     routes: BTreeMap<Partition, Route>,
     /// When a stop must go ahead.
     leave_by: Option<Moment>,
+    /// Since when the sequences have not taken all that is settled.
+    unaccounted_since: Option<Moment>,
 }
 
 struct Route {
@@ -61,6 +63,10 @@ pub struct Opening<'a> {
     /// No record at or past this offset.
     pub until: i64,
     pub budget: u64,
+}
+
+fn has_same_ends(one: &Recipe, other: &Recipe) -> bool {
+    (&one.spec.io.topics, &one.spec.mirror) == (&other.spec.io.topics, &other.spec.mirror)
 }
 
 impl Relay {
@@ -105,7 +111,7 @@ impl Task {
                 if (*term, *resets) == (self.plan.term, self.plan.source.resets) =>
             {
                 // A new destination waits for what is on its way to the old one, unless that will not arrive.
-                recipe.spec.mirror != newest.spec.mirror && (self.relay.is_idle() || self.relay.stuck(now).is_some())
+                !has_same_ends(recipe, newest) && (self.relay.is_idle() || self.relay.stuck(now).is_some())
             }
             _ => true,
         };
@@ -164,11 +170,17 @@ impl Task {
     /// Whether records of the open sequence may be sent. Yielding cannot end while a partition is stuck,
     /// so then it would only stop the healthy ones.
     fn sends_freely(&self, now: Moment) -> bool {
-        let yields = self.relay.leave_by.is_some() || (self.plan.yielding && self.relay.stuck(now).is_none());
+        let ends = self.relay.mandate.as_ref().zip(self.plan.recipes.values().next_back());
+        let is_outdated =
+            ends.is_some_and(|((.., ours), newest)| !Arc::ptr_eq(ours, newest) && !has_same_ends(ours, newest));
+        let yields =
+            is_outdated || self.relay.leave_by.is_some() || (self.plan.yielding && self.relay.stuck(now).is_none());
         let is_overdue = |held: &Held| {
-            held.moved_since.is_some_and(|since| now >= since + held.recipe.spec.tuning.handoff_period + MOST_OVERDUE)
+            let since = held.moved_since.or(self.relay.unaccounted_since);
+            since.is_some_and(|since| now >= since + held.recipe.spec.tuning.handoff_period + MOST_OVERDUE)
         };
-        !yields && self.lost.is_empty() && self.held.last().is_some_and(|open| open.is_open() && !is_overdue(open))
+        let can_commit = self.lost.is_empty() && self.rejects_left() > 0;
+        !yields && can_commit && self.held.last().is_some_and(|open| open.is_open() && !is_overdue(open))
     }
 
     /// Whether it would send a record that came now.
@@ -251,6 +263,8 @@ impl Task {
                 settled.pop_front_if(|_| until == offsets.end);
             }
         }
+        let is_behind = relay.active().any(|(.., lane)| !lane.settled.is_empty());
+        relay.unaccounted_since = is_behind.then(|| relay.unaccounted_since.unwrap_or(now));
         self.relay = relay;
     }
 

@@ -165,6 +165,7 @@ fn delivery(code: rd_kafka_resp_err_t) -> Delivery {
         RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE
         | RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE
         | RD_KAFKA_RESP_ERR_INVALID_RECORD
+        | RD_KAFKA_RESP_ERR__INVALID_DIFFERENT_RECORD
         | RD_KAFKA_RESP_ERR_INVALID_TIMESTAMP => Delivery::Refused(cause()),
         _ => Delivery::Failed(cause()),
     }
