@@ -118,8 +118,13 @@ impl Pipeline {
             let report = self.report(number, &task.id).filter(|_| step.workers.presence(&task.worker) < Presence::Lost);
             let stuck =
                 |report: &Report| sealed.is_some_and(|oldest| report.lost.iter().any(|lost| blocks(lost, oldest)));
+            // A mirror's follower reads no further.
+            let can_finish = |report: &Report| match self.is_mirror() {
+                true => sealed.is_some_and(|oldest| report.complete == Some(oldest.number)),
+                false => !stuck(report),
+            };
             let gets_through =
-                |report: &Report| report.position.get(&lost.partition) > Some(&lost.offset) && !stuck(report);
+                |report: &Report| report.position.get(&lost.partition) > Some(&lost.offset) && can_finish(report);
             // What a follower has read of a truncated log is no help.
             lost.truncated_at.is_none() && report.is_some_and(gets_through)
         };
