@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use millrace_common::offsets::Offsets;
 use millrace_common::protocol::{
-    Content, DataFile, Fence, HEARTBEAT_PERIOD, Heartbeat, Lost, Plan, Refusal, Sequence, Service, TaskId,
+    Content, DataFile, Fence, HEARTBEAT_PERIOD, Heartbeat, Lost, Plan, Refusal, Sequence, Service, TaskId, TaskStatus,
 };
 use millrace_common::storage::Owner;
 use millrace_common::time::Moment;
@@ -197,9 +197,11 @@ impl World {
         if let Some(positions) =
             worker.stopping.as_ref().filter(|_| worker.tasks.values().all(|one| one.task.has_stopped()))
         {
+            // An operator may have made a mirror's task quit while it was yielding.
+            let is_same = |task: &Task, plan: &Arc<Plan>| task.plan() == plan && task.status() != TaskStatus::Stopped;
             for (id, (plan, position)) in positions
                 .iter()
-                .filter(|(id, (plan, _))| !worker.disk_has_failed && worker.tasks[*id].task.plan() == plan)
+                .filter(|(id, (plan, _))| !worker.disk_has_failed && is_same(&worker.tasks[*id].task, plan))
             {
                 let (restarted, _) = Task::new(id.clone(), plan.clone(), worker.restored(id), BUDGET, self.now);
                 // A mirror goes on until its sends are acknowledged.
@@ -213,7 +215,7 @@ impl World {
 
     pub fn stop_cleanly(&mut self, index: usize) {
         let worker = &mut self.workers[index];
-        let is_working = |running: &&Running| running.task.status() != millrace_common::protocol::TaskStatus::Stopped;
+        let is_working = |running: &&Running| running.task.status() != TaskStatus::Stopped;
         let state = |task: &Task| (task.id().clone(), (task.plan().clone(), task.position()));
         let positions: BTreeMap<_, _> = worker.tasks.values().filter(is_working).map(|one| state(&one.task)).collect();
         worker.stopping.get_or_insert(positions);
