@@ -172,6 +172,7 @@ pub struct Counts {
     pub stored: u64,
     pub rows: u64,
     /// Rows that rollup merged into others.
+    #[serde(default)]
     pub merged: u64,
     pub rejected: u64,
     /// Records that lost a cell, and so count as both stored and rejected.

@@ -202,7 +202,7 @@ impl Decoder {
             }
             self.steps.apply(&mut self.row, &mut self.scratch)
         });
-        read.inspect_err(|_| self.input.after_fault())
+        read.map_err(|cause| self.input.after_fault(cause))
     }
 
     /// Looks through a record of several rows, so that a fault which voids it is found before any is stored.

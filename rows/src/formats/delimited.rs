@@ -111,6 +111,12 @@ impl Delimited {
         Ok(())
     }
 
+    /// What a record's own header was read as. That shows a wrong delimiter, or a title above it.
+    pub fn header(&self) -> Option<String> {
+        let names: Vec<String> = self.columns.iter().take(4).map(|(name, _)| quote(name)).collect();
+        self.has_header.then(|| names.join(", ") + if self.columns.len() > names.len() { ", …" } else { "" })
+    }
+
     pub fn is_done(&self) -> bool {
         self.rest.is_empty()
     }
@@ -190,7 +196,10 @@ impl Delimited {
     }
 
     fn skip_empty_lines(&mut self, text: &str) {
-        self.rest.start = self.rest.end - text[self.rest.clone()].trim_start_matches(['\r', '\n']).len();
+        let rest = &text[self.rest.clone()];
+        let blank = rest.len() - rest.trim_start_matches(['\r', '\n', ' ']).len();
+        // Spaces before a line's first cell belong to it.
+        self.rest.start += if blank == rest.len() { blank } else { rest[..blank].trim_end_matches(' ').len() };
     }
 }
 

@@ -92,6 +92,14 @@ fn flattening_reaches_into_nested_values() {
 }
 
 #[test]
+fn blank_lines_are_no_rows_and_a_misread_header_is_shown() {
+    let format = json!({"ioConfig": {"inputFormat": {"type": "csv", "findColumnsFromHeader": true}}});
+    let decoded = run(format, &[format!("a,t\n  \n x,{TIME}\n "), format!("a;t\nx;{TIME}")]);
+    assert_eq!(decoded.rows, [json!({"a": " x"})]);
+    assert!(decoded.causes.len() == 1 && decoded.causes[0].contains(r#"the columns "a;t")"#), "{:?}", decoded.causes);
+}
+
+#[test]
 fn flattening_neither_rounds_nor_runs_away() {
     let field = |kind: &str, expr: &str, value: &str| {
         let fields = json!({"useFieldDiscovery": false, "fields": [{"type": kind, "name": "v", "expr": expr}]});
