@@ -20,6 +20,12 @@ fn number_from(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().unwrap())
 }
 
+/// Each of these has shown a fault that the first 2,000 do not.
+#[test]
+fn rare_seeds_pass() {
+    [7167, 8059, 196_411].into_iter().for_each(|seed| drop(faults::run(seed, false)));
+}
+
 /// `SIM_SEEDS` runs more, from `SIM_FROM` on. `SIM_SEED=7` replays one, and with `--nocapture` prints every change.
 #[test]
 fn no_seed_loses_repeats_storms_or_sticks() {

@@ -227,9 +227,10 @@ impl Task {
                 let (sequence, until) = match self.window(partition, offsets.start, now) {
                     Window::Wait => {
                         // The end of a sealed sequence may be all that there is to reach.
-                        settled.pop_front_if(|_| {
-                            offsets.is_empty() && self.held.iter().all(|held| held.needs(partition).is_none())
-                        });
+                        if offsets.is_empty() && self.held.iter().all(|held| held.needs(partition).is_none()) {
+                            settled.pop_front();
+                            *taken = offsets.end.max(*taken);
+                        }
                         break;
                     }
                     Window::Skip { until } => (None, until.min(offsets.end)),
