@@ -31,10 +31,13 @@ pub fn month_of(day: i64) -> i64 {
 
 /// Days from 1970 to a day (Monday is 1) of an ISO week, if there is one.
 pub fn week_date(year: i64, week: i64, weekday: i64) -> Option<i64> {
+    if !(-100_000..=100_000).contains(&year) || !(1..=53).contains(&week) || !(1..=7).contains(&weekday) {
+        return None;
+    }
     // Week 1 is the one with the 4th of January.
     let fourth = month_start(year, 1) + 3;
     let day = fourth - (fourth + 3).rem_euclid(7) + (week - 1) * 7 + weekday - 1;
-    ((1..=7).contains(&weekday) && Civil::of(day * DAY).week() == (year, week)).then_some(day)
+    (Civil::of(day * DAY).week() == (year, week)).then_some(day)
 }
 
 /// A time as a calendar and a clock show it.
