@@ -104,6 +104,7 @@ impl Process {
             .route("/status/health", get(Json(true)))
             .route("/metrics", get(metrics))
             .layer(middleware::from_fn(http::errors_as_json))
+            .layer(middleware::from_fn(millrace_supervisor::in_iceberg_terms))
     }
 }
 

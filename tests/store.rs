@@ -8,7 +8,9 @@ use millrace_common::protocol::{Anchor, Content, Counts, DataFile, Fence, Publis
 use millrace_common::spec::Submission;
 use millrace_common::table::Dimension;
 use millrace_supervisor::state::*;
-use millrace_supervisor::store::{Lease, SequenceState, Store, StoreError};
+use millrace_supervisor::store::{
+    FileEntry, FileState, Follower, Following, Lease, Selection, SequenceState, Store, StoreError,
+};
 use serde_json::json;
 
 use crate::support::{Kafka, Postgres, block_on, spec};
@@ -41,6 +43,8 @@ on_both!(
     columns_are_bound_once_per_data_source,
     a_large_commit_goes_through,
     only_settled_sequences_may_be_swept,
+    a_replaced_file_stays_for_as_long_as_a_snapshot_has_it,
+    folding_stops_at_a_move,
 );
 
 /// A pipeline named with SQL's own punctuation, and the state that it should have.
@@ -75,6 +79,7 @@ fn file(path: &str) -> DataFile {
         rows: 5,
         bytes: 99,
         checksum: "sum".into(),
+        statistics: Vec::new(),
     }
 }
 
@@ -89,6 +94,7 @@ fn publish(sequence: u64, end: &[i64], change: impl FnOnce(&mut PublishRequest))
             .then(|| (Partition::new("t", 0), Anchor { offset: 2, leader_epoch: 4 }))
             .into_iter()
             .collect(),
+        newest: offsets(&[40 - sequence as i64]),
         storage: String::new(),
         files: vec![file(&format!("file-{sequence}"))],
     };
@@ -111,7 +117,8 @@ impl Fixture {
             Submission::parse(&spec(&Kafka { servers: "a:1".into() }, "t", json!({}))).unwrap();
         let declared = millrace_rows::Blueprint::read(&spec.schema).unwrap().declared;
         let (_, columns) = store.bind_columns(epoch, "events", |table| table.bind(&declared)).await.unwrap();
-        let definition = Definition { document: document.into(), recipe: Recipe { spec, columns }.into() };
+        let definition =
+            Definition { document: document.into(), recipe: Recipe { spec, columns, rollup: None }.into() };
         let state = PipelineState::new("it's $1; -- é".into(), "uid".into(), definition.clone());
         let mut fixture = Fixture { store, epoch, state };
         let moves = (0..).zip(start).map(|(number, to)| moved(MoveKind::Start, number, None, Some(*to))).collect();
@@ -141,7 +148,12 @@ impl Fixture {
     }
 
     async fn segments(&self) -> Vec<DataFile> {
-        self.store.segments_after("events", "", 10_000).await.unwrap().into_iter().map(|entry| entry.file).collect()
+        self.entries().await.into_iter().map(|entry| entry.file).collect()
+    }
+
+    async fn entries(&self) -> Vec<FileEntry> {
+        let source = self.store.data_source("events").await.unwrap().unwrap();
+        self.store.live_after(&source, "rows", 0, 10_000).await.unwrap()
     }
 }
 
@@ -250,4 +262,55 @@ async fn only_settled_sequences_may_be_swept(url: &str) {
         assert_eq!(pipeline.store.settled_below().await.unwrap(), [(("uid".into(), 0), below)].into());
     }
     assert_eq!(pipeline.store.referenced(&["file-1".into(), "orphan".into()]).await.unwrap(), ["file-1".into()].into());
+}
+
+async fn a_replaced_file_stays_for_as_long_as_a_snapshot_has_it(url: &str) {
+    let mut pipeline = Fixture::new(url, &[0]).await;
+    for number in 1..=3 {
+        pipeline.change(cut(number, &[number as i64])).await;
+        pipeline.change(publish(number, &[number as i64], |_| {})).await;
+    }
+    let (store, epoch, files) = (&pipeline.store, pipeline.epoch, pipeline.entries().await);
+    let unuse = (FileState::Live, FileState::Unused);
+    assert_eq!(store.mark(epoch, "events", Selection::Segment(files[2].number), unuse).await.unwrap(), 1);
+    assert!(store.replace(epoch, &files, file("merged")).await.unwrap_err().to_string().contains("no longer live"));
+    store.replace(epoch, &files[..2], file("merged")).await.unwrap();
+    assert!(store.replace(epoch, &files[..2], file("again")).await.is_err());
+    assert_eq!(pipeline.segments().await, [file("merged")]);
+
+    for (follower, oldest, commits, released) in
+        [(Follower::Outside, 2, 5, 0), (Follower::Rows, 5, 3, 0), (Follower::Outside, 5, 0, 2)]
+    {
+        store
+            .follow(epoch, "events", follower, "", &Following { version: oldest, oldest, metadata: String::new() })
+            .await
+            .unwrap();
+        store.release(epoch, "events").await.unwrap();
+        assert_eq!(store.commits("events", "rows", (0, 9), 9).await.unwrap().len(), commits);
+        assert_eq!(store.released_before("events", i64::MAX, 9).await.unwrap().len(), released);
+    }
+}
+
+async fn folding_stops_at_a_move(url: &str) {
+    let mut pipeline = Fixture::new(url, &[0]).await;
+    for number in 1..=5 {
+        pipeline.change(cut(number, &[number as i64 * 5])).await;
+        if number < 5 {
+            pipeline.change(publish(number, &[number as i64 * 5], |_| {})).await;
+        }
+        if number == 2 {
+            let moves = vec![moved(MoveKind::Start, 1, None, Some(0))];
+            pipeline.change(Change::Move { moves, identity: Default::default(), abandon: Vec::new() }).await;
+        }
+    }
+    let (store, id) = (&pipeline.store, &pipeline.state.id);
+    let unfolded = store.sequences_after(id, 0, 9).await.unwrap();
+    store.fold(pipeline.epoch, id, 0, i64::MAX).await.unwrap();
+    let ledger = store.sequences_after(id, 0, 9).await.unwrap();
+    let shown: Vec<_> = ledger.iter().map(|entry| (entry.folded, entry.counts.rows, entry.start.clone())).collect();
+    // Sequences of different hours stay apart.
+    if unfolded[0].sealed_millis / 3_600_000 == unfolded[4].sealed_millis / 3_600_000 {
+        assert_eq!(shown, [(2, 10, offsets(&[0])), (2, 10, offsets(&[10])), (1, 0, offsets(&[20]))]);
+    }
+    assert_eq!(shown.iter().map(|(folded, ..)| folded).sum::<u64>(), 5);
 }

@@ -11,8 +11,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::kafka::Identity;
+use crate::merge::Aggregate;
 use crate::offsets::{Offsets, Partition, PerPartition};
 use crate::spec::{Connection, Spec, Topics};
+use crate::statistics::ColumnStatistics;
 use crate::table::{Column, Found};
 use crate::time::{Interval, Moment};
 
@@ -33,6 +35,7 @@ pub mod routes {
     pub const CHECKPOINT: &str = "/internal/v1/checkpoint";
     pub const PUBLISH: &str = "/internal/v1/publish";
     pub const COLUMNS: &str = "/internal/v1/columns";
+    pub const MERGE: &str = "/internal/v1/merge";
     pub const TASKS: &str = "/internal/v1/tasks";
     pub const CHAT: &str = "/druid/worker/v1/chat";
 }
@@ -68,6 +71,8 @@ pub struct Sequence {
 pub struct Recipe {
     pub spec: Spec,
     pub columns: Vec<Column>,
+    /// The metrics, if its rows are rolled up.
+    pub rollup: Option<Vec<Aggregate>>,
 }
 
 impl Recipe {
@@ -229,6 +234,8 @@ pub struct PublishRequest {
     pub counts: Counts,
     /// For the partitions of which the sequence has a record.
     pub anchors: PerPartition<Anchor>,
+    /// The latest event time of each partition that has given one.
+    pub newest: PerPartition<i64>,
     pub storage: String,
     pub files: Vec<DataFile>,
 }
@@ -245,6 +252,21 @@ pub enum Content {
     Positions,
 }
 
+impl Content {
+    pub fn name(self) -> &'static str {
+        match self {
+            Content::Rows(_) => "rows",
+            Content::Rejects => "rejects",
+            Content::Drops => "drops",
+            Content::Positions => "positions",
+        }
+    }
+
+    pub fn chunk(self) -> Option<Interval> {
+        if let Content::Rows(chunk) = self { Some(chunk) } else { None }
+    }
+}
+
 /// An uploaded Parquet file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DataFile {
@@ -254,6 +276,8 @@ pub struct DataFile {
     pub rows: u64,
     pub bytes: u64,
     pub checksum: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub statistics: Vec<ColumnStatistics>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

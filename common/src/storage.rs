@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::{StreamExt, stream};
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
@@ -13,6 +14,7 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, RetryConfig};
+use percent_encoding::percent_decode_str;
 use twox_hash::XxHash64;
 use url::Url;
 
@@ -64,16 +66,41 @@ impl Storage {
         format!("{}/{path}", self.url)
     }
 
+    /// The root as Iceberg's readers take it: with nothing percent-encoded, and in Azure with the account.
+    pub fn iceberg_url(&self) -> String {
+        let url = percent_decode_str(&self.url).decode_utf8_lossy().into_owned();
+        let (Some(rest), Ok(account)) = (url.strip_prefix("az://"), std::env::var("AZURE_STORAGE_ACCOUNT_NAME")) else {
+            return url;
+        };
+        let (container, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        format!("abfss://{container}@{account}.dfs.core.windows.net{path}")
+    }
+
     pub fn objects(&self) -> &Arc<dyn ObjectStore> {
         &self.objects
     }
 
-    /// Makes a written object survive a power cut, which a folder does not do unasked. Blocks.
-    pub fn sync(&self, path: &str) -> io::Result<()> {
-        let Some(root) = &self.folder else { return Ok(()) };
+    /// An object that is gone already is no error.
+    pub async fn delete(&self, paths: Vec<Path>) -> object_store::Result<()> {
+        let mut outcomes = self.objects.delete_stream(stream::iter(paths).map(Ok).boxed());
+        while let Some(outcome) = outcomes.next().await {
+            match outcome {
+                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a written object survive a power cut, which a folder does not do unasked.
+    pub async fn sync(&self, path: &str) -> io::Result<()> {
+        let Some(root) = self.folder.clone() else { return Ok(()) };
         let file = root.join(path);
-        let mut names = file.ancestors().take_while(|name| name.starts_with(root));
-        names.try_for_each(|name| std::fs::File::open(name)?.sync_all())
+        let sync = move || {
+            let mut names = file.ancestors().take_while(|name| name.starts_with(&root));
+            names.try_for_each(|name| std::fs::File::open(name)?.sync_all())
+        };
+        tokio::task::spawn_blocking(sync).await?
     }
 
     /// Removes the `name#1` files that writes to a folder leave in a crash, and that listings hide,
@@ -101,6 +128,13 @@ fn under(url: &Url, bucket: object_store::Result<impl ObjectStore>) -> object_st
     Ok(Arc::new(PrefixStore::new(bucket?, Path::from_url_path(url.path())?)))
 }
 
+pub(crate) fn folder_of(data_source: &str, content: Content) -> String {
+    match content {
+        Content::Rows(chunk) => format!("{}/data/{}", slug(data_source), compact_iso(chunk.start)),
+        other => format!("{}/{}", slug(data_source), other.name()),
+    }
+}
+
 /// The sequence that an object belongs to, as its name tells.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owner {
@@ -112,14 +146,8 @@ pub struct Owner {
 impl Owner {
     /// The path of the `index`th file of one attempt to upload.
     pub fn path(&self, data_source: &str, content: Content, attempt: u64, index: usize) -> String {
-        let folder = match content {
-            Content::Rows(chunk) => format!("data/{}", compact_iso(chunk.start)),
-            Content::Rejects => "rejects".to_owned(),
-            Content::Drops => "drops".to_owned(),
-            Content::Positions => "positions".to_owned(),
-        };
         let Owner { pipeline_uid, group, sequence } = self;
-        format!("{}/{folder}/{pipeline_uid}-{group}-{sequence}-{attempt:016x}-{index}.parquet", slug(data_source))
+        format!("{}/{pipeline_uid}-{group}-{sequence}-{attempt:016x}-{index}.parquet", folder_of(data_source, content))
     }
 
     /// `None` for an object that millrace did not name.
@@ -140,6 +168,10 @@ impl Checksum {
         let mut checksum = Checksum::default();
         checksum.add(bytes);
         checksum.finish()
+    }
+
+    pub fn number(bytes: &[u8]) -> u64 {
+        XxHash64::oneshot(0, bytes)
     }
 
     pub fn add(&mut self, bytes: &[u8]) {

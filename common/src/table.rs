@@ -17,12 +17,14 @@ pub const OFFSET: &str = "__offset";
 /// A JSON object of the discovered fields that have no column.
 pub const OVERFLOW: &str = "__overflow";
 pub const OWN_COLUMNS: [&str; 5] = [TIME, TOPIC, PARTITION, OFFSET, OVERFLOW];
+/// The names of Iceberg's partition fields, which no column may share.
+pub const PARTITION_FIELDS: [&str; 4] = ["__hour", "__day", "__month", "__year"];
 
 /// A table of this many columns gains no more by discovery.
 pub const MAX_DISCOVERED_COLUMNS: usize = 2500;
 pub const MAX_NAME_BYTES: usize = 255;
 /// Lower ids are kept for millrace's own columns.
-const FIRST_USER_FIELD_ID: i32 = 11;
+pub const FIRST_USER_FIELD_ID: i32 = 11;
 
 /// A named value that a spec wants stored.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -128,8 +130,10 @@ impl Table {
     fn add(&mut self, input: &str, kind: ColumnType) -> Column {
         let sibling = format!("{input}__{}", kind.name());
         let mut names = [input.to_owned(), sibling.clone()].into_iter().chain((2..).map(|n| format!("{sibling}_{n}")));
-        let is_free = |name: String| !self.taken.contains(&name) && !OWN_COLUMNS.contains(&name.as_str());
-        let name = names.find(|name| is_free(name.to_lowercase())).expect("there is no end of names");
+        let is_free = |name: String| {
+            !self.taken.contains(&name) && !OWN_COLUMNS.iter().chain(&PARTITION_FIELDS).any(|own| *own == name)
+        };
+        let name = names.find(|name| claimed(name, kind).all(is_free)).expect("there is no end of names");
         let after = |last: &Column| last.field_id + 1 + i32::from(matches!(last.dimension.kind, ColumnType::List(_)));
         let field_id = self.columns.last().map_or(FIRST_USER_FIELD_ID, after);
         let column = Column { field_id, name, dimension: Dimension { name: input.to_owned(), kind } };
@@ -138,10 +142,20 @@ impl Table {
     }
 
     fn push(&mut self, column: Column) {
-        self.taken.insert(column.name.to_lowercase());
+        self.taken.extend(claimed(&column.name, column.dimension.kind));
         self.by_input.entry(column.dimension.name.clone()).or_default().push(self.columns.len());
         self.columns.push(column);
     }
+}
+
+/// The names that a column takes, in lower case. Iceberg calls the elements of a list `name.element`.
+fn claimed(name: &str, kind: ColumnType) -> impl Iterator<Item = String> {
+    let elements = matches!(kind, ColumnType::List(_)).then(|| format!("{}.element", name.to_lowercase()));
+    [name.to_lowercase()].into_iter().chain(elements)
+}
+
+pub fn field_id(field: &Field) -> Option<i32> {
+    field.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse().ok()
 }
 
 pub fn time_field() -> Field {
@@ -210,6 +224,14 @@ mod tests {
             table.columns().iter().map(|column| column.field_id).collect::<Vec<_>>(),
             [11, 12, 13, 14, 15, 16, 18]
         );
+    }
+
+    #[test]
+    fn no_column_has_a_name_that_iceberg_uses_for_something_else() {
+        let (table, long, list) = (&mut Table::default(), [Kind::One(Item::Long)], [Kind::List(Item::Long)]);
+        let asked = [("a", list), ("a.element", long), ("b.Element", long), ("b", list), ("__day", long)];
+        let names = asked.map(|(name, kinds)| discovered(table, name, &kinds).concat().replace(" long", " "));
+        assert_eq!(names, ["a _list", "a.element__long ", "b.Element ", "b__long_list _list", "__day__long "]);
     }
 
     #[test]

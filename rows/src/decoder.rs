@@ -169,6 +169,9 @@ impl Decoder {
         }
         let window = self.time_window(record);
         loop {
+            if let Ok(time) = next {
+                tally.newest = tally.newest.max(time);
+            }
             match next {
                 Ok(Some(time)) if window.contains(&time) => {
                     let (time, rows) = (self.truncate(time), tally.counts.rows);

@@ -19,6 +19,6 @@ pub mod sample;
 #[cfg(test)]
 mod tests;
 
-pub use blueprint::Blueprint;
-pub use buffer::{Batch, Buffer, Tally};
+pub use blueprint::{Blueprint, Declaration};
+pub use buffer::{Batch, Buffer, Reroll, Tally};
 pub use decoder::{Decoder, Fault, MAX_RECORD_BYTES, Waiting};

@@ -67,7 +67,7 @@ pub fn sample(
 ) -> Result<Sample, String> {
     let (mut table, blueprint) = (Table::default(), Blueprint::read(&spec.schema).map_err(|error| error.to_string())?);
     let (declared, dimensions) = (table.bind(&blueprint.declared), blueprint.layout.dimensions.len());
-    let mut decoder = Decoder::new(Arc::new(Recipe { spec, columns: declared.clone() }), runtime)
+    let mut decoder = Decoder::new(Arc::new(Recipe { spec, columns: declared.clone(), rollup: None }), runtime)
         .map_err(|error| error.to_string())?;
     decoder.show_inputs();
     let (mut buffer, mut tally, mut entries, mut read) = (decoder.buffer(), Tally::default(), Vec::new(), 0);

@@ -1,89 +1,111 @@
-//! Whether a sequence's files are as they were committed, and hold what its counts say.
+//! Whether the files of some sequences are as they were committed, and hold what their counts say.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use anyhow::{Result, anyhow, ensure};
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use millrace_common::http::causes;
 use millrace_common::offsets::Partition;
 use millrace_common::positions;
-use millrace_common::protocol::{Content, DataFile};
+use millrace_common::protocol::{Content, Counts, DataFile};
 use millrace_common::reader::FileReader;
 use millrace_common::storage::{Checksum, Storage};
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
 use super::Ranges;
-use super::ledger::Sequence;
-use crate::client::Client;
+use super::ledger::Stretch;
+
+const FILES_AT_ONCE: usize = 4;
 
 type OffsetSets = BTreeMap<Partition, Ranges>;
 
+#[derive(Default)]
 pub struct Checked {
     pub files: usize,
     /// The offsets that are rows, rejects or drops.
     pub offsets: OffsetSets,
+    /// The rows of files that were deleted on purpose. With any, the offsets are not all.
+    pub rows_given_up: u64,
     pub faults: Vec<String>,
 }
 
-pub async fn check(client: &Client, id: &str, storage: &Storage, sequence: &Sequence) -> Result<Checked> {
-    let files: Vec<DataFile> = client.get(id, &["sequences", &sequence.id.to_string(), "files"]).await?;
-    let mut checked = Checked { files: files.len(), offsets: OffsetSets::new(), faults: Vec::new() };
-    let (mut stored, mut rows) = (OffsetSets::new(), [0; 4]);
-    for file in &files {
-        let (total, set) = match file.content {
-            Content::Rows(_) => (&mut rows[0], &mut stored),
-            Content::Rejects => (&mut rows[1], &mut checked.offsets),
-            Content::Drops => (&mut rows[2], &mut checked.offsets),
-            Content::Positions => (&mut rows[3], &mut stored),
-        };
-        *total += file.rows;
-        if let Err(fault) = read(storage, file, set).await {
-            checked.faults.push(format!("{} ({}): {fault}", storage.uri(&file.path), sequence.name()));
+impl Stretch<'_> {
+    fn name(&self) -> String {
+        match &self.sequences[..] {
+            [] => "no sequence".into(),
+            [only] => only.name(),
+            [first, .., last] => format!("the stretch from {} to {}", first.name(), last.name()),
+        }
+    }
+}
+
+pub async fn check(storage: &Storage, stretch: &Stretch<'_>) -> Checked {
+    let (mut checked, mut stored, mut rows) = (Checked::default(), OffsetSets::new(), BTreeMap::<&str, u64>::new());
+    for file in &stretch.files {
+        *rows.entry(file.stored.content.name()).or_default() += file.raw_rows;
+        checked.rows_given_up += if file.is_given_up() { file.raw_rows } else { 0 };
+    }
+    let kept = stream::iter(stretch.files.iter().filter(|file| !file.is_given_up()));
+    let mut reads = kept.map(async |file| (&file.stored, read(storage, &file.stored).await)).buffered(FILES_AT_ONCE);
+    while let Some((file, found)) = reads.next().await {
+        checked.files += 1;
+        let set =
+            if matches!(file.content, Content::Rejects | Content::Drops) { &mut checked.offsets } else { &mut stored };
+        match found {
+            Ok(found) => add(set, found),
+            Err(fault) => checked.faults.push(format!("{} ({}): {fault}", storage.uri(&file.path), stretch.name())),
         }
     }
     let mut stored_records = count(&stored);
-    if sequence.counts.imply_positions(&sequence.start, &sequence.end) {
+    for sequence in stretch.sequences.iter().filter(|one| one.counts.imply_positions(&one.start, &one.end)) {
         for ((partition, start), end) in sequence.start.iter().zip(sequence.end.values()) {
             stored.entry(partition.clone()).or_default().insert(*start..*end);
+            let refused = checked.offsets.get(partition).map_or(0, |offsets| offsets.count_within(*start..*end));
+            stored_records += end.abs_diff(*start) - refused;
         }
-        stored_records = count(&stored).saturating_sub(count(&checked.offsets));
     }
-    stored.into_iter().for_each(|(partition, offsets)| checked.offsets.entry(partition).or_default().extend(offsets));
+    add(&mut checked.offsets, stored);
     // After a damaged file the sums would only say the same again.
     if checked.faults.is_empty() {
-        checked.faults = compare(sequence, &checked.offsets, stored_records, rows);
+        checked.faults = compare(stretch, &checked, stored_records, &rows);
     }
-    Ok(checked)
+    checked
 }
 
-fn compare(
-    sequence: &Sequence,
-    offsets: &OffsetSets,
-    stored: u64,
-    [rows, rejected, dropped, _]: [u64; 4],
-) -> Vec<String> {
-    let (name, counts) = (sequence.name(), sequence.counts);
-    let mut faults =
-        Vec::from_iter((!counts.add_up()).then(|| format!("the counts of {name} do not add up: {counts:?}")));
-    for (what, recorded, found) in [
-        ("records", counts.records, count(offsets)),
-        ("stored records", counts.stored, stored),
-        ("rows", counts.rows, rows),
-        ("rejects", counts.rejected, rejected),
-        ("drops", counts.dropped, dropped),
-    ] {
-        faults.extend(
-            (recorded != found).then(|| format!("{name} records {recorded} {what}, but its files hold {found}")),
-        );
+fn add(sets: &mut OffsetSets, more: OffsetSets) {
+    more.into_iter().for_each(|(partition, offsets)| sets.entry(partition).or_default().extend(offsets));
+}
+
+fn compare(stretch: &Stretch<'_>, checked: &Checked, stored: u64, rows: &BTreeMap<&str, u64>) -> Vec<String> {
+    let (name, mut counts, mut ranges, mut faults) = (stretch.name(), Counts::default(), OffsetSets::new(), Vec::new());
+    for sequence in &stretch.sequences {
+        let own = sequence.counts;
+        counts += own;
+        faults.extend((!own.add_up()).then(|| format!("the counts of {} do not add up: {own:?}", sequence.name())));
+        for ((partition, start), end) in sequence.start.iter().zip(sequence.end.values()) {
+            ranges.entry(partition.clone()).or_default().insert(*start..*end);
+        }
     }
-    for (partition, span) in offsets.iter().filter_map(|(partition, offsets)| Some((partition, offsets.span()?))) {
-        let range = sequence.start.get(partition).zip(sequence.end.get(partition));
-        if range.is_none_or(|(start, end)| span.start < *start || *end < span.end) {
-            faults.push(format!(
-                "the files of {name} hold {partition} [{}, {}), which is not within its range",
-                span.start, span.end
-            ));
+    let (rows, is_whole) = (|content| rows.get(content).copied(), checked.rows_given_up == 0);
+    for (what, recorded, found) in [
+        ("records", counts.records, is_whole.then(|| count(&checked.offsets))),
+        ("stored records", counts.stored, is_whole.then_some(stored)),
+        ("rows", counts.rows, rows("rows").or(Some(0))),
+        ("rejects", counts.rejected, rows("rejects").or(Some(0))),
+        ("drops", counts.dropped, rows("drops").or(Some(0))),
+    ] {
+        let found = found.filter(|found| *found != recorded);
+        faults.extend(found.map(|found| format!("{name} records {recorded} {what}, but its files hold {found}")));
+    }
+    for (partition, offsets) in &checked.offsets {
+        let is_outside = |range: &Range<i64>| {
+            ranges.get(partition).is_none_or(|own| own.count_within(range.clone()) != range.end.abs_diff(range.start))
+        };
+        if let Some(Range { start, end }) = offsets.iter().find(is_outside) {
+            faults
+                .push(format!("the files of {name} hold {partition} [{start}, {end}), which is not within its range"));
         }
     }
     faults
@@ -93,8 +115,8 @@ fn count(sets: &OffsetSets) -> u64 {
     sets.values().map(Ranges::count).sum()
 }
 
-/// Checks a file's size, checksum and rows, and adds its positions to `offsets`.
-async fn read(storage: &Storage, file: &DataFile, offsets: &mut OffsetSets) -> Result<()> {
+/// Checks a file's size, checksum and rows, and returns its positions.
+async fn read(storage: &Storage, file: &DataFile) -> Result<OffsetSets> {
     let unreadable = |error| match error {
         object_store::Error::NotFound { .. } => anyhow!("it is missing"),
         other => anyhow!("it cannot be read: {}", causes(&other)),
@@ -110,6 +132,7 @@ async fn read(storage: &Storage, file: &DataFile, offsets: &mut OffsetSets) -> R
     let reader = FileReader::open(storage, &file.path, file.bytes).await?;
     let rows: u64 = reader.row_groups().iter().sum();
     ensure!(rows == file.rows, "it has {rows} rows, not {}", file.rows);
+    let mut offsets = OffsetSets::new();
     for row_group in 0..reader.row_groups().len() {
         for batch in reader.read(row_group, positions::columns(file.content)).await? {
             let rows: Vec<_> = positions::read(&batch).collect();
@@ -119,5 +142,5 @@ async fn read(storage: &Storage, file: &DataFile, offsets: &mut OffsetSets) -> R
             }
         }
     }
-    Ok(())
+    Ok(offsets)
 }

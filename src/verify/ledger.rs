@@ -3,10 +3,10 @@
 use anyhow::Result;
 use millrace_common::kafka::Identity;
 use millrace_common::offsets::{Offsets, Partition, PerPartition};
-use millrace_common::protocol::Counts;
+use millrace_common::protocol::{Counts, DataFile};
 use millrace_common::spec::Connection;
 use millrace_supervisor::state::MoveKind;
-use millrace_supervisor::store::SequenceState;
+use millrace_supervisor::store::{FileState, Standing};
 use serde::Deserialize;
 
 use super::{Findings, Ranges};
@@ -14,10 +14,8 @@ use crate::client::Client;
 
 #[derive(Deserialize)]
 pub struct Source {
-    revision: u64,
-    /// The group and number of each sequence that was sealed and not yet published.
-    sealed: Vec<(u32, u64)>,
-    committed: Offsets,
+    #[serde(flatten)]
+    standing: Standing,
     pub identity: Identity,
     /// `None` if it has secrets, which no reply holds.
     pub connection: Option<Connection>,
@@ -25,11 +23,14 @@ pub struct Source {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Sequence {
     pub id: u64,
+    first_id: u64,
+    pub folded: u64,
+    published_revision: Option<u64>,
     group: u32,
     number: u64,
-    state: SequenceState,
     pub start: Offsets,
     pub end: Offsets,
     #[serde(flatten)]
@@ -47,10 +48,31 @@ struct Move {
     cause: String,
 }
 
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct File {
+    #[serde(flatten)]
+    pub stored: DataFile,
+    data_source: String,
+    state: FileState,
+    pub raw_rows: u64,
+    sequences: (u64, u64),
+    created_version: u64,
+    removed_version: Option<u64>,
+}
+
+/// Sequences that share files, or a single one, and all their files.
+#[derive(Default)]
+pub struct Stretch<'a> {
+    pub sequences: Vec<&'a Sequence>,
+    pub files: Vec<&'a File>,
+}
+
 pub struct Ledger {
     pub source: Source,
     pub published: Vec<Sequence>,
     moves: Vec<Move>,
+    files: Vec<File>,
 }
 
 /// What the ledger says of the log that a partition has now.
@@ -68,18 +90,59 @@ impl Sequence {
     }
 }
 
+impl File {
+    /// Whether it was deleted on purpose, or is about to be.
+    pub fn is_given_up(&self) -> bool {
+        matches!(self.state, FileState::Expired | FileState::Deleted)
+    }
+}
+
 impl Ledger {
     /// The pipeline may be running. Whatever has happened since the first call is left out.
     pub async fn fetch(client: &Client, id: &str) -> Result<Ledger> {
-        let source: Source = client.get(id, &["source"]).await?;
-        let (mut published, mut moves): (Vec<Sequence>, Vec<Move>) =
-            (client.get(id, &["sequences"]).await?, client.get(id, &["moves"]).await?);
-        published.retain(|sequence| {
-            let was_sealed = source.sealed.contains(&(sequence.group, sequence.number));
-            sequence.state == SequenceState::Published && sequence.id <= source.revision && !was_sealed
+        let (source, mut published) = loop {
+            let source: Source = client.get(id, &["source"]).await?;
+            let sequences: Vec<Sequence> = client.get(id, &["sequences"]).await?;
+            if client.get::<Source>(id, &["source"]).await?.standing.folds == source.standing.folds {
+                break (source, sequences);
+            }
+        };
+        let (mut moves, mut files): (Vec<Move>, Vec<File>) =
+            (client.get(id, &["moves"]).await?, client.get(id, &["files"]).await?);
+        let Standing { revision, versions, .. } = &source.standing;
+        published.retain(|sequence| sequence.published_revision.is_some_and(|published| published <= *revision));
+        moves.retain(|moved| moved.revision <= *revision);
+        files.retain(|file| {
+            let version = versions.get(&file.data_source).copied().unwrap_or(0);
+            file.created_version <= version
+                && (file.state != FileState::Replaced || file.removed_version > Some(version))
         });
-        moves.retain(|moved| moved.revision <= source.revision);
-        Ok(Ledger { source, published, moves })
+        Ok(Ledger { source, published, moves, files })
+    }
+
+    /// Whether the sweeper may have taken a file since this was fetched.
+    pub async fn is_outdated(&self, client: &Client, id: &str) -> Result<bool> {
+        let later = Ledger::fetch(client, id).await?;
+        let kept = later.files.iter().filter(|file| !file.is_given_up()).map(|file| &file.stored.path);
+        let kept: std::collections::HashSet<_> = kept.collect();
+        Ok(self.files.iter().any(|file| !file.is_given_up() && !kept.contains(&file.stored.path)))
+    }
+
+    pub fn stretches(&self) -> Vec<Stretch<'_>> {
+        let sequences = self.published.iter().map(|one| ((one.first_id, one.id), Some(one), None));
+        let mut all: Vec<_> =
+            sequences.chain(self.files.iter().map(|file| (file.sequences, None, Some(file)))).collect();
+        all.sort_by_key(|(revisions, ..)| *revisions);
+        let (mut stretches, mut reach) = (Vec::<Stretch<'_>>::new(), None);
+        for ((first, last), sequence, file) in all {
+            stretches.extend((Some(first) > reach).then(Stretch::default));
+            reach = reach.max(Some(last));
+            if let Some(stretch) = stretches.last_mut() {
+                stretch.sequences.extend(sequence);
+                stretch.files.extend(file);
+            }
+        }
+        stretches
     }
 
     /// Each entry must begin where the one before it ended, and the last must end at the committed offset.
@@ -108,9 +171,9 @@ impl Ledger {
                 log.published.insert(start..end.unwrap_or(start));
             }
         }
-        self.source.committed.keys().for_each(|partition| _ = logs.entry(partition.clone()).or_default());
+        self.source.standing.committed.keys().for_each(|partition| _ = logs.entry(partition.clone()).or_default());
         for (partition, log) in logs.iter_mut() {
-            let committed = self.source.committed.get(partition).copied();
+            let committed = self.source.standing.committed.get(partition).copied();
             findings.faults.extend(log.step(partition, committed, committed, "the committed offset"));
         }
         logs

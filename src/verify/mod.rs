@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use futures::{StreamExt, stream};
-use ledger::Ledger;
+use ledger::{Ledger, Log, Sequence};
 use millrace_common::http::parse_body;
 use millrace_common::offsets::PerPartition;
 use millrace_common::protocol::Counts;
@@ -24,15 +24,19 @@ use crate::cli;
 use crate::client::Client;
 use crate::commands::{read_spec, say};
 
-const SEQUENCES_AT_ONCE: usize = 4;
+const STRETCHES_AT_ONCE: usize = 4;
+/// With a short grace period, merged files may be deleted while they are read.
+const MOST_ATTEMPTS: u32 = 5;
 const MOST_FAULTS_SHOWN: usize = 50;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Findings {
-    pub sequences: usize,
+    pub sequences: u64,
     pub files: usize,
     pub counts: Counts,
+    /// Rows and rejects that retention or an operator has deleted. Their sequences are checked only by their counts.
+    pub deleted_rows: u64,
     /// Ranges that a reset skipped.
     pub gaps: Vec<String>,
     /// The records that Kafka still holds and the files account for.
@@ -65,6 +69,12 @@ fn print(findings: &Findings) {
     say(format_args!(
         "{sequences} sequences, {files} files, {records} records: {kept}, {rejected} rejected, {dropped} dropped"
     ));
+    if findings.deleted_rows > 0 {
+        let rows = findings.deleted_rows;
+        say(format_args!(
+            "{rows} of these were deleted on purpose, so their sequences are checked only by their counts"
+        ));
+    }
     findings.gaps.iter().for_each(|gap| say(format_args!("recorded gap: {gap}")));
     if let Some((confirmed, gone)) = findings.confirmed_in_kafka.zip(findings.gone_from_kafka) {
         say(format_args!("Kafka still holds {confirmed} of the records, and no longer has {gone}"));
@@ -80,28 +90,17 @@ fn print(findings: &Findings) {
 
 /// `connection` takes the place of the pipeline's own.
 pub async fn audit(client: &Client, id: &str, against_kafka: bool, connection: Option<Connection>) -> Result<Findings> {
-    let mut ledger = Ledger::fetch(client, id).await?;
-    ledger.source.connection = connection.or(ledger.source.connection);
-    let mut findings = Findings { sequences: ledger.published.len(), ..Findings::default() };
-    let logs = ledger.check_tiling(&mut findings);
-
-    let storage = Storage::open(&ledger.source.storage).map_err(|error| anyhow!(error))?;
-    let checks = stream::iter(&ledger.published).map(|sequence| files::check(client, id, &storage, sequence));
-    let mut checks = checks.buffered(SEQUENCES_AT_ONCE).zip(stream::iter(&ledger.published)).enumerate();
-    let (mut accounted, mut progress) = (PerPartition::<Ranges>::default(), Progress::new());
-    while let Some((index, (checked, sequence))) = checks.next().await {
-        let checked = checked?;
-        findings.files += checked.files;
-        findings.counts += sequence.counts;
-        findings.faults.extend(checked.faults);
-        for (partition, offsets) in checked.offsets {
-            if against_kafka && logs.get(&partition).is_some_and(|log| log.since < sequence.id) {
-                accounted.entry(partition).or_default().extend(offsets);
-            }
+    let mut attempts = 0;
+    let (mut ledger, mut findings, logs, accounted) = loop {
+        let (ledger, mut findings) = (Ledger::fetch(client, id).await?, Findings::default());
+        let mut logs = ledger.check_tiling(&mut findings);
+        let accounted = check_files(&ledger, &mut logs, against_kafka, &mut findings).await?;
+        attempts += 1;
+        if findings.faults.is_empty() || attempts == MOST_ATTEMPTS || !ledger.is_outdated(client, id).await? {
+            break (ledger, findings, logs, accounted);
         }
-        progress.show(|| format!("checked the files of {} of {} sequences", index + 1, ledger.published.len()));
-    }
-    drop(checks);
+    };
+    ledger.source.connection = connection.or(ledger.source.connection);
     if !against_kafka {
         return Ok(findings);
     }
@@ -109,6 +108,49 @@ pub async fn audit(client: &Client, id: &str, against_kafka: bool, connection: O
         kafka::compare(&ledger.source, &logs, &accounted, &mut findings).map(|()| findings)
     })
     .await?
+}
+
+/// Returns the offsets that the files account for, if they are `wanted`. What cannot be checked is taken out of `logs`.
+async fn check_files(
+    ledger: &Ledger,
+    logs: &mut PerPartition<Log>,
+    wanted: bool,
+    findings: &mut Findings,
+) -> Result<PerPartition<Ranges>> {
+    let (storage, stretches) =
+        (Storage::open(&ledger.source.storage).map_err(|error| anyhow!(error))?, ledger.stretches());
+    let checks = stream::iter(&stretches).map(async |stretch| (stretch, files::check(&storage, stretch).await));
+    let (mut checks, mut accounted) = (checks.buffered(STRETCHES_AT_ONCE), PerPartition::<Ranges>::default());
+    let (mut progress, mut unchecked) = (Progress::new(), Vec::new());
+    while let Some((stretch, checked)) = checks.next().await {
+        findings.files += checked.files;
+        findings.deleted_rows += checked.rows_given_up;
+        findings.faults.extend(checked.faults);
+        for sequence in &stretch.sequences {
+            findings.sequences += sequence.folded;
+            findings.counts += sequence.counts;
+        }
+        let revision = stretch.sequences.first().map_or(0, |first| first.id);
+        if checked.rows_given_up > 0 {
+            unchecked.extend(stretch.sequences.iter().copied());
+        } else if wanted {
+            for (partition, offsets) in
+                checked.offsets.into_iter().filter(|(at, _)| logs.get(at).is_some_and(|log| log.since < revision))
+            {
+                accounted.entry(partition).or_default().extend(offsets);
+            }
+        }
+        progress.show(|| format!("checked the files of {} sequences", findings.sequences));
+    }
+    for Sequence { id, start, end, .. } in unchecked {
+        for ((partition, start), end) in start.iter().zip(end.values()) {
+            logs.get_mut(partition)
+                .filter(|log| log.since < *id)
+                .into_iter()
+                .for_each(|log| log.published.remove(*start..*end));
+        }
+    }
+    Ok(accounted)
 }
 
 /// A line on standard error now and then.

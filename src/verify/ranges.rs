@@ -39,6 +39,23 @@ impl Ranges {
         self.iter().map(|range| range.end.abs_diff(range.start)).sum()
     }
 
+    /// The ranges that overlap another, last first.
+    fn touching(&self, range: Range<i64>) -> impl Iterator<Item = Range<i64>> {
+        let before = self.ends.range(..range.end).rev().map(|(start, end)| *start..*end);
+        before.take_while(move |own| own.end > range.start)
+    }
+
+    pub fn count_within(&self, range: Range<i64>) -> u64 {
+        self.touching(range.clone()).map(|own| own.end.min(range.end).abs_diff(own.start.max(range.start))).sum()
+    }
+
+    pub fn remove(&mut self, range: Range<i64>) {
+        for own in self.touching(range.clone()).collect::<Vec<_>>() {
+            self.ends.remove(&own.start);
+            [own.start..range.start, range.end..own.end].into_iter().for_each(|rest| self.insert(rest));
+        }
+    }
+
     /// From the first offset to just past the last.
     pub fn span(&self) -> Option<Range<i64>> {
         Some(*self.ends.first_key_value()?.0..*self.ends.last_key_value()?.1)
@@ -56,5 +73,8 @@ mod tests {
         assert_eq!(set.iter().collect::<Vec<_>>(), [0..4, 6..15]);
         assert_eq!((set.count(), set.span()), (13, Some(0..15)));
         assert_eq!([3, 4, 6, 15].map(|offset| set.contains(offset)), [true, false, true, false]);
+        assert_eq!([2..8, 4..6, 9..9].map(|range| set.count_within(range)), [4, 0, 0]);
+        set.remove(2..8);
+        assert_eq!(set.iter().collect::<Vec<_>>(), [0..2, 8..15]);
     }
 }

@@ -17,6 +17,7 @@ use tracing::{debug, info, warn};
 
 use crate::Config;
 use crate::brain::{Answer, Brain, Call, Command, Effect, Event, PipelineEvent, Ticket};
+use crate::lake::Lake;
 use crate::state::{Change, PipelineState, Write};
 use crate::store::Store;
 use crate::surveyor::Surveyor;
@@ -30,6 +31,7 @@ pub struct Active {
     pub epoch: u64,
     pub store: Store,
     pub tables: Tables,
+    pub lake: Lake,
     pub storage: Storage,
     pub http: reqwest::Client,
     inbox: mpsc::Sender<Message>,
@@ -67,6 +69,7 @@ impl Active {
             epoch,
             store: store.clone(),
             tables: Tables::new(store.clone(), epoch),
+            lake: Lake::default(),
             storage: storage.clone(),
             http: http.clone(),
             inbox: sender,
@@ -169,9 +172,15 @@ impl Driver {
     }
 
     fn step(&mut self, event: Event) {
-        for effect in self.brain.step(event, now()) {
-            self.perform(effect);
+        let stored = match &event {
+            Event::Pipeline(id, PipelineEvent::Written(Ok(())) | PipelineEvent::Loaded(Ok(_))) => Some(id.clone()),
+            _ => None,
+        };
+        let effects = self.brain.step(event, now());
+        if let Some(pipeline) = stored.and_then(|id| self.brain.even_terminated(&id).ok()) {
+            self.active.lake.nudge(&pipeline.state().spec().schema.data_source);
         }
+        effects.into_iter().for_each(|effect| self.perform(effect));
     }
 
     fn perform(&mut self, effect: Effect) {

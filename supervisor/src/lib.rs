@@ -5,6 +5,7 @@
 mod api;
 pub mod brain;
 mod driver;
+mod lake;
 pub mod state;
 pub mod store;
 mod surveyor;
@@ -14,6 +15,7 @@ mod tenure;
 
 use std::time::Duration;
 
+pub use api::in_iceberg_terms;
 use millrace_common::http::metric;
 use millrace_common::storage::Storage;
 use store::{Store, StoreError};
@@ -37,7 +39,7 @@ pub struct Supervisor {
 
 impl Supervisor {
     pub fn new(config: Config) -> Supervisor {
-        Supervisor { config, role: watch::Sender::new(Role::Away("this supervisor is starting; retry".into())) }
+        Supervisor { config, role: watch::Sender::new(Role::Starting) }
     }
 
     pub fn routes(&self) -> axum::Router {

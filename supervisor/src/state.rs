@@ -43,6 +43,8 @@ pub struct PipelineState {
     pub identity: Identity,
     pub committed: Offsets,
     pub anchors: PerPartition<Anchor>,
+    /// The latest event time that each partition has published.
+    pub newest: PerPartition<i64>,
     pub groups: BTreeMap<u32, Group>,
 }
 
@@ -179,6 +181,7 @@ impl PipelineState {
             identity: Identity::default(),
             committed: Offsets::default(),
             anchors: PerPartition::default(),
+            newest: PerPartition::default(),
             groups: BTreeMap::new(),
         }
     }
@@ -203,6 +206,7 @@ impl PipelineState {
                 (self.identity, self.anchored) = (identity, true);
                 for Move { partition, to, .. } in moves {
                     self.anchors.remove(&partition);
+                    self.newest.remove(&partition);
                     self.committed.remove(&partition);
                     self.committed.extend(to.map(|to| (partition, to)));
                 }
@@ -225,6 +229,10 @@ impl PipelineState {
                 group.last_published = Some((group.sequences.remove(0).number, request.task));
                 self.committed.extend(request.end.iter().map(|(partition, end)| (partition.clone(), *end)));
                 self.anchors.extend(request.anchors.iter().map(|(partition, anchor)| (partition.clone(), *anchor)));
+                for (partition, time) in request.newest.iter().filter(|(at, _)| request.end.contains_key(at)) {
+                    let newest = self.newest.entry(partition.clone()).or_insert(*time);
+                    *newest = (*time).max(*newest);
+                }
             }
         }
         let sequences = || self.groups.values().flat_map(|group| &group.sequences);

@@ -12,13 +12,14 @@ use tracing::{info, warn};
 
 use crate::driver::Active;
 use crate::store::{LEASE_TERM, Lease, StoreError};
-use crate::{Config, sweeper};
+use crate::{Config, lake, sweeper};
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub enum Role {
+    Starting,
     /// With the reason.
     Away(String),
     /// With the URL of the active one.
@@ -58,7 +59,7 @@ impl Candidate<'_> {
                 (Role::Standby(was), Role::Standby(is)) | (Role::Away(was), Role::Away(is)) if was == is => {}
                 (_, Role::Standby(url)) => info!(active = url, "standing by"),
                 (_, Role::Away(reason)) => warn!("waiting: {reason}"),
-                (_, Role::Active(_)) => {}
+                (_, Role::Active(_) | Role::Starting) => {}
             }
             sleep(POLL_EVERY).await;
         }
@@ -110,16 +111,19 @@ impl Candidate<'_> {
     }
 
     async fn lead(&self, epoch: u64) -> StoreError {
-        let stored = match self.config.store.load_all().await {
-            Ok(stored) => stored,
+        let store = &self.config.store;
+        let (stored, data_sources) = match tokio::try_join!(store.load_all(), store.data_sources()) {
+            Ok(both) => both,
             Err(error) => return error,
         };
         info!(epoch, pipelines = stored.len(), "this supervisor is active");
         let (active, driver) = Active::new(self.config, epoch, stored);
-        self.role.send_replace(Role::Active(active));
+        data_sources.iter().for_each(|source| active.lake.nudge(&source.name));
+        self.role.send_replace(Role::Active(active.clone()));
         tokio::select! {
             never = driver.run() => match never {},
-            never = sweeper::run(self.config) => match never {},
+            never = lake::run(&active) => match never {},
+            never = sweeper::run(&active, self.config.sweep_period) => match never {},
         }
     }
 

@@ -403,7 +403,7 @@ impl World {
                 .collect();
             let (path, rows) = (owner.path("t", content, self.random.u64(..), 0), held.len() as u64);
             self.checker.objects.insert(path.clone(), held);
-            DataFile { path, content, rows, bytes: 1, checksum: String::new() }
+            DataFile { path, content, rows, bytes: 1, checksum: String::new(), statistics: Vec::new() }
         };
         Ok(contents.into_iter().map(&mut file).collect())
     }

@@ -158,7 +158,8 @@ impl World {
             given["ioConfig"]["destination"] = json!({"producerProperties": {"bootstrap.servers": "model:2"}});
         }
         let Submission { spec, document, .. } = Submission::parse(&given).unwrap();
-        let definition = Definition { document: document.into(), recipe: Recipe { spec, columns: Vec::new() }.into() };
+        let definition =
+            Definition { document: document.into(), recipe: Recipe { spec, columns: Vec::new(), rollup: None }.into() };
         self.operate(Command::Submit { uid: "uid".into(), definition, suspended: false });
     }
 

@@ -1,5 +1,6 @@
 //! What the tests of real processes share: services, millrace itself, and an independent reader.
 
+mod iceberg;
 mod kafka;
 mod millrace;
 mod mirror;
@@ -7,6 +8,7 @@ pub mod process;
 mod services;
 mod table;
 
+pub use iceberg::{Reader, list};
 pub use kafka::{Kafka, event, events};
 pub use millrace::{Millrace, Node, SUPERVISORS, call, spec};
 pub use mirror::{headers_of, mirror_spec, origin, repeats, repeats_of};
@@ -23,4 +25,14 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     static RUNTIME: std::sync::LazyLock<tokio::runtime::Runtime> =
         std::sync::LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
     RUNTIME.block_on(future)
+}
+
+/// Serves on a free port for as long as the tests run, and returns the URL.
+pub fn serve(routes: axum::Router) -> String {
+    block_on(async {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, routes).into_future());
+        url
+    })
 }

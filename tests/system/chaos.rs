@@ -1,10 +1,10 @@
-//! Random faults on real processes that fill a table and a mirror. `CHAOS_FAULTS` and `CHAOS_SEED` choose another run.
+//! Random faults on real processes that fill and compact a table, and feed a mirror. `CHAOS_FAULTS` and `CHAOS_SEED` choose another run.
 
 use std::collections::BTreeMap;
 use std::thread::sleep;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::*;
 
@@ -21,7 +21,12 @@ fn no_run_of_faults_loses_or_repeats_a_record() {
     let (mut millrace, topic) = (millrace.with(2, 3), kafka.topic(4));
     let tuning =
         json!({"maxTotalRows": 700, "intermediateHandoffPeriod": "PT2S", "intermediatePersistPeriod": "PT0.5S"});
-    millrace.submit(spec(&kafka, &topic, json!({"ioConfig": {"taskCount": 2, "replicas": 2}, "tuningConfig": tuning})));
+    let (io, mut table) =
+        (json!({"taskCount": 2, "replicas": 2}), json!({"compactionDelay": "PT1S", "ledgerFoldAge": "PT10S"}));
+    (table["maxSnapshots"], table["readerGracePeriod"]) = (20.into(), "PT5S".into());
+    let with =
+        |table: &Value| spec(&kafka, &topic, json!({"ioConfig": io, "tuningConfig": tuning, "tableConfig": table}));
+    millrace.submit(with(&table));
 
     let copy = kafka.topic(4);
     let mut mirror = mirror_spec(&kafka, &topic, &kafka, &copy, 2);
@@ -61,15 +66,25 @@ fn no_run_of_faults_loses_or_repeats_a_record() {
         }
     });
 
+    // From here on no file is replaced, so the readers below meet none that is deleted under them.
+    (table["compaction"], table["maxSnapshotAge"]) = (false.into(), "PT0S".into());
+    millrace.submit(with(&table));
+    millrace.flush();
+    let rewritten = millrace.segments().iter().filter(|segment| segment["rewrites"] != 0).count();
+    until("the sweeper to leave only what is live", || {
+        millrace.data_source()["compaction"]["running"] == 0
+            && millrace.objects(".parquet").len() == millrace.segments().len()
+    });
     let rows = assert_exactly_once(&millrace, &kafka, &[&topic]);
     until("health", || millrace.is_healthy());
     let repeats = repeats_of(&millrace, "copy", (&kafka, &topic), (&kafka, &copy));
-    let (lake, segments) = (millrace.file(&millrace.storage).join("events"), millrace.segments().len());
-    let uploads =
-        || Millrace::files_under(&lake).into_iter().filter(|file| file.extension().is_some_and(|end| end == "parquet"));
-    until("the sweeper to leave only what is committed", || uploads().count() == segments);
+    let listed = millrace.sql("SELECT n FROM t ORDER BY n");
+    assert!(
+        millrace.reader().numbers(json!({})).into_iter().eq(list(&listed).iter().map(|row| row[0].as_i64().unwrap()))
+    );
+    assert!(rewritten > 0, "nothing was compacted");
     println!(
         "seed {seed}: {done:?}; {rows} rows in {} commits, none lost or repeated; all mirrored, with {repeats} repeats",
-        millrace.published().len()
+        millrace.published().iter().map(|entry| entry["folded"].as_u64().unwrap()).sum::<u64>()
     );
 }

@@ -4,17 +4,20 @@ mod chaos;
 mod chat;
 mod commands;
 mod failover;
+mod iceberg;
 mod ingest;
 mod limits;
 mod manual;
 mod mirror;
 mod offsets;
 mod outages;
+mod outside;
 mod proof;
 mod registry;
 mod restart;
 mod schema;
 mod secure;
+mod upkeep;
 
 use serde_json::{Value, json};
 

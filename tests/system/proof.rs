@@ -46,6 +46,7 @@ fn a_damaged_ledger_is_named() {
     let mut run = |statements: &str| block_on(sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut database)).unwrap();
     run("CREATE TABLE sequences_copy AS SELECT * FROM sequences; CREATE TABLE files_copy AS SELECT * FROM files");
     let second = "revision = (SELECT revision FROM sequences WHERE number = 2)";
+    let its_files = format!("last_{second}");
     let nothing = r#"{"records":0,"stored":0,"rows":0,"rejected":0,"coerced":0,"dropped":0,"bytes":0}"#;
     for (damage, words) in [
         (format!("DELETE FROM sequences WHERE {second}"), "[100, 200) is in no ledger entry, just before sequence 3"),
@@ -61,11 +62,14 @@ fn a_damaged_ledger_is_named() {
             format!("UPDATE sequences SET counts = replace(counts, '\"dropped\":0', '\"dropped\":1') WHERE {second}"),
             "do not add up",
         ),
-        (format!("UPDATE files SET row_count = 99 WHERE {second}"), "it has 100 rows, not 99"),
-        (format!("DELETE FROM files WHERE {second}"), "sequence 2 of group 0 records 100 rows, but its files hold 0"),
+        (format!("UPDATE files SET row_count = 99 WHERE {its_files}"), "it has 100 rows, not 99"),
+        (
+            format!("DELETE FROM files WHERE {its_files}"),
+            "sequence 2 of group 0 records 100 rows, but its files hold 0",
+        ),
         // A loss that the ledger agrees with is one that only Kafka can show.
         (
-            format!("DELETE FROM files WHERE {second}; UPDATE sequences SET counts = '{nothing}' WHERE {second}"),
+            format!("DELETE FROM files WHERE {its_files}; UPDATE sequences SET counts = '{nothing}' WHERE {second}"),
             "[100, 200) is in Kafka",
         ),
     ] {

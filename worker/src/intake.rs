@@ -177,6 +177,9 @@ impl TableIntake<'_> {
         }
         let Some(last) = records[..tally.counts.records as usize].last() else { return 0 };
         tally.anchor = last.leader_epoch().map(|leader_epoch| Anchor { offset: last.offset() + 1, leader_epoch });
+        // One record from the future must not carry the table's watermark there.
+        let written = last.timestamp_millis().map_or(i64::MAX, |millis| millis.saturating_mul(1000));
+        tally.newest = tally.newest.map(|time| time.min(written).min(self.now.as_micros() as i64));
         self.task.took(number, partition, last.offset() + 1, &tally, self.now);
         self.read += tally.counts.records;
         tally.counts.records as usize

@@ -3,6 +3,7 @@
 //! [`task`] and [`outbox`] decide. The rest reads Kafka, writes files or records, and serves the chat routes.
 
 mod chat;
+mod compaction;
 mod courier;
 mod files;
 mod home;
@@ -23,6 +24,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use compaction::Compactor;
 use home::Home;
 use millrace_common::http::metric;
 use millrace_common::protocol::{HEARTBEAT_PERIOD, Heartbeat, HeartbeatReply, Refusal, WorkerId};
@@ -55,6 +57,7 @@ pub struct Worker {
     disabled: AtomicBool,
     outside: Arc<Outside>,
     roster: Mutex<Roster>,
+    compactor: Compactor,
 }
 
 impl Worker {
@@ -64,7 +67,9 @@ impl Worker {
         let home = Home::open(&data_dir)?;
         let outside = Arc::new(Outside::new(Uplink::new(http, supervisors), limits.memory));
         let (id, roster) = (home.id.clone(), Mutex::new(Roster::new(home, outside.clone(), limits)));
-        Ok(Arc::new(Worker { id, url, capacity, disabled: AtomicBool::new(false), outside, roster }))
+        let (folder, memory_limit) = (data_dir.join("merge"), limits.memory);
+        let compactor = Compactor { worker: id.clone(), outside: outside.clone(), folder, memory_limit };
+        Ok(Arc::new(Worker { id, url, capacity, disabled: AtomicBool::new(false), outside, roster, compactor }))
     }
 
     pub fn routes(self: &Arc<Self>) -> axum::Router {
@@ -80,7 +85,9 @@ impl Worker {
 
     /// Reports to the supervisor until `stop`. Then every task persists what it has read, which needs only the disk.
     pub async fn run(&self, stop: CancellationToken) {
-        stop.run_until_cancelled(self.send_heartbeats()).await;
+        // A draining worker takes no new merge.
+        let free_disk = || if self.disabled.load(Ordering::Relaxed) { 0 } else { self.roster().free_disk() };
+        stop.run_until_cancelled(futures::future::join(self.send_heartbeats(), self.compactor.run(free_disk))).await;
         let last = self.state(false);
         let mut tasks = self.roster().close();
         let ended = async {

@@ -27,8 +27,10 @@ pub struct Outside {
     pub runtime: tokio::runtime::Handle,
     pub uplink: Uplink,
     pub records_read: AtomicU64,
+    /// What compaction has on the disk.
+    pub merge_disk_bytes: Arc<AtomicU64>,
     storage: Mutex<Option<Storage>>,
-    uploads: Semaphore,
+    pub uploads: Semaphore,
 }
 
 impl Outside {
@@ -37,12 +39,13 @@ impl Outside {
             runtime: tokio::runtime::Handle::current(),
             uplink,
             records_read: AtomicU64::new(0),
+            merge_disk_bytes: Arc::default(),
             storage: Mutex::new(None),
             uploads: Semaphore::new((memory_limit / MEMORY_PER_UPLOAD).clamp(2, 64) as usize),
         }
     }
 
-    async fn storage(&self, url: &str) -> Result<Storage, String> {
+    pub async fn storage(&self, url: &str) -> Result<Storage, String> {
         let mut opened = self.storage.lock().await;
         if let Some(storage) = opened.as_ref().filter(|storage| storage.url() == url) {
             return Ok(storage.clone());

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use millrace_common::names::quote;
 use millrace_common::protocol::{Plan, Refusal, Report, TaskId, TaskStatus};
@@ -128,11 +129,16 @@ impl Roster {
         self.running.values().map(|running| running.reports.clone()).collect()
     }
 
+    pub fn free_disk(&self) -> u64 {
+        let of_tasks: u64 = self.running.values().map(|running| running.reports.borrow().disk_bytes).sum();
+        self.limits.disk.saturating_sub(of_tasks + self.outside.merge_disk_bytes.load(Ordering::Relaxed))
+    }
+
     /// The budget of a task that has so many bytes on disk. Memory is shared in powers of two, because a task needs
     /// a new consumer whenever its share changes. Disk that one task took before others came is not given out twice.
     fn shares(&self, tasks: usize) -> impl Fn(u64) -> Budget + use<> {
         let (tasks, Budget { memory, disk }) = (tasks.max(1) as u64, self.limits);
-        let free = disk.saturating_sub(self.running.values().map(|running| running.reports.borrow().disk_bytes).sum());
+        let free = self.free_disk();
         move |used| Budget {
             memory: memory / tasks.next_power_of_two(),
             disk: (used + free / tasks).min(disk / tasks).max(LEAST_DISK_BYTES),

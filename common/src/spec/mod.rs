@@ -10,6 +10,7 @@ mod login;
 mod object;
 pub mod secrets;
 mod settings;
+mod table;
 #[cfg(test)]
 mod tests;
 mod tuning;
@@ -21,13 +22,14 @@ pub use object::{Object, Result, SpecError, Warnings, nearest, shown_key};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 pub use settings::{pem, read_settings};
+pub use table::{Catalog, TableConfig, plain_http_url};
 pub use tuning::Tuning;
 
 use crate::names::quote;
 use crate::table::MAX_NAME_BYTES;
 
 const MAX_DEPTH: usize = 100;
-const PARTS: [&str; 3] = ["dataSchema", "ioConfig", "tuningConfig"];
+const PARTS: [&str; 4] = ["dataSchema", "ioConfig", "tuningConfig", "tableConfig"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Spec {
@@ -38,6 +40,9 @@ pub struct Spec {
     pub tuning: Tuning,
     pub mirror: Option<Destination>,
     pub dead_letters: Option<Destination>,
+    /// For the supervisor alone, so a catalog's secrets reach no worker.
+    #[serde(skip)]
+    pub table: Option<TableConfig>,
 }
 
 /// The table, and the parts of the spec that say how records become its rows. `millrace-rows` reads those.
@@ -115,6 +120,11 @@ impl Submission {
         let dead_letters = Destination::of_dead_letters(&config, &io)?;
         config.finish(io::IGNORED);
         let tuning = Tuning::read(&parts.object_or_empty("tuningConfig")?, mirror.is_some())?;
+        let table = parts.object("tableConfig")?.map(|table| TableConfig::read(&table, &schema.data_source));
+        let table = table.transpose()?;
+        if mirror.is_some() && table.as_ref().is_some_and(|table| table.catalog.is_some()) {
+            return Err(parts.error("tableConfig.catalog", "needs a table, and a mirror has none; remove it"));
+        }
         let suspended = top.boolean("suspended")?.unwrap_or(false);
 
         let kept: Map<_, _> = PARTS.iter().filter_map(|&key| Some((key.to_owned(), parts.get(key)?.clone()))).collect();
@@ -128,7 +138,7 @@ impl Submission {
         }
         nested.inspect(|nested| nested.finish(&["type", "context"]));
         top.finish(&[&PARTS[..], &["usePerTaskLocking"]].concat());
-        let spec = Spec { id, schema, io, tuning, mirror, dead_letters };
+        let spec = Spec { id, schema, io, tuning, mirror, dead_letters, table };
         Ok(Submission { spec, suspended, document, warnings: warnings.into_inner() })
     }
 }

@@ -14,8 +14,10 @@ const SETTINGS: [&str; 5] = ["consumerProperties", "producerProperties", "config
 
 pub fn is_secret(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
-    ["password", "secret", "token", "jaas", "user.info"].iter().any(|word| name.contains(word))
+    ["password", "secret", "token", "jaas", "user.info", "credential"].iter().any(|word| name.contains(word))
+        && !name.ends_with("credentials.source")
         || name.ends_with(".key")
+        || name.starts_with("header.")
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -79,7 +81,7 @@ pub fn unmasked(mut given: Value, stored: &Value) -> Result<Value, SpecError> {
 /// The settings that say where secrets go, and how.
 fn addresses(value: &Value) -> BTreeSet<String> {
     let is_address = |key: &str| {
-        let ends = ["url", "urls", "descriptor", "bootstrap.servers", "security.protocol", "sasl.mechanism"];
+        let ends = ["url", "urls", "uri", "descriptor", "bootstrap.servers", "security.protocol", "sasl.mechanism"];
         ends.iter().any(|end| key.ends_with(end))
     };
     let of_entry = |(key, value): (&String, &Value)| {

@@ -10,7 +10,7 @@ mod zone;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-pub use calendar::{Civil, DAY, HOUR, MINUTE, SECOND, STORABLE, compact_iso, exact_iso, iso};
+pub use calendar::{Civil, DAY, HOUR, MINUTE, SECOND, STORABLE, compact_iso, exact_iso, iso, month_of};
 pub use granularity::{Granularity, Interval};
 pub use joda::Pattern;
 pub use period::Period;

@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 
 use millrace_common::kinds::ColumnType;
+use millrace_common::merge::Operation;
 use millrace_common::spec::{Object, Result};
 use millrace_common::table::{self, Dimension};
 
 use super::steps::{MetricInput, Operand};
 use super::{Steps, check_name};
-use crate::buffer::{Metric, Operation};
+use crate::buffer::Metric;
 use crate::expr::Expression;
 use crate::filter::Filter;
 use crate::row::{Role, Row};

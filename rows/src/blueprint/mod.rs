@@ -8,9 +8,11 @@ mod steps;
 
 use std::collections::HashSet;
 
+use millrace_common::merge::{Aggregate, Operation};
 use millrace_common::names::quote;
-use millrace_common::spec::{DataSchema, Object, Result, Warnings};
-use millrace_common::table::{Dimension, MAX_NAME_BYTES, is_column_name};
+use millrace_common::protocol::Recipe;
+use millrace_common::spec::{DataSchema, Object, Result, Spec, Warnings};
+use millrace_common::table::{Column, Dimension, MAX_NAME_BYTES, is_column_name};
 pub(crate) use steps::Steps;
 
 use crate::buffer::Layout;
@@ -58,6 +60,35 @@ impl Blueprint {
         let layout = Layout { dimensions, metrics, fields: Vec::new(), granularity, rollup, discovers };
         let declared = listed.into_iter().map(|(_, dimension)| dimension).chain(metric_columns).collect();
         Ok(Blueprint { declared, warnings: warnings.take(), input, steps, layout, row })
+    }
+
+    pub fn declaration(self) -> Declaration {
+        let metrics = self.layout.metrics.iter().map(|metric| (metric.operation, metric.time_slot.is_some()));
+        let rollup = self.layout.rollup.then(|| (self.layout.dimensions.len(), metrics.collect()));
+        Declaration { columns: self.declared, rollup }
+    }
+}
+
+/// What a spec asks of its table. A mirror asks nothing.
+#[derive(Default)]
+pub struct Declaration {
+    pub columns: Vec<Dimension>,
+    /// The number of dimensions, then each metric and whether it has a second column for its time.
+    rollup: Option<(usize, Vec<(Operation, bool)>)>,
+}
+
+impl Declaration {
+    /// `columns` are the table's for the declared ones.
+    pub fn recipe(self, spec: Spec, columns: Vec<Column>) -> Recipe {
+        let rollup = self.rollup.map(|(dimensions, metrics)| {
+            let mut ids = columns.iter().skip(dimensions).map(|column| column.field_id);
+            let aggregates = metrics.into_iter().map_while(|(operation, is_timed)| {
+                let (field_id, time_field_id) = (ids.next()?, if is_timed { ids.next() } else { None });
+                Some(Aggregate { operation, field_id, time_field_id })
+            });
+            aggregates.collect()
+        });
+        Recipe { spec, columns, rollup }
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod builder;
 mod found;
+mod reroll;
 mod rollup;
 mod texts;
 
@@ -21,8 +22,9 @@ use millrace_common::protocol::{Anchor, Content, Counts, MOST_COLUMN_CHUNKS, MOS
 use millrace_common::rejects::RejectsBuilder;
 use millrace_common::table::{self, Found};
 use millrace_common::time::{Granularity, Interval};
+pub use reroll::Reroll;
 use rollup::Measure;
-pub(crate) use rollup::{Metric, Operation};
+pub(crate) use rollup::Metric;
 use texts::Texts;
 
 use crate::row::Row;
@@ -48,6 +50,8 @@ pub struct Tally {
     pub pieces: u64,
     /// Of the run's last record.
     pub anchor: Option<Anchor>,
+    /// The latest event time, also of rows outside the time window.
+    pub newest: Option<i64>,
 }
 
 /// What a spec makes of a row's slots.

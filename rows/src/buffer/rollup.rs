@@ -3,21 +3,13 @@
 use arrow_array::ArrayRef;
 use arrow_schema::DataType;
 use millrace_common::kinds::ColumnType;
+use millrace_common::merge::Operation;
 
 use super::Loss;
 use super::builder::Builder;
 use super::found::kind_of;
 use crate::cell::{Cell, Coerced, Span, Unit};
 use crate::row::Row;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Operation {
-    Sum,
-    Min,
-    Max,
-    First,
-    Last,
-}
 
 /// The decoder has put the metric's input in a slot, after its expression and filters.
 #[derive(Clone, Debug)]
@@ -31,7 +23,7 @@ pub struct Metric {
 }
 
 #[derive(Clone, Debug)]
-enum Amount {
+pub(super) enum Amount {
     Null,
     Long(i64),
     /// Also for a float, which is then rounded only once.
@@ -41,7 +33,7 @@ enum Amount {
 
 /// A metric's value in one row, and for a first or last one its time.
 #[derive(Clone, Debug)]
-pub struct Measure(Amount, i64);
+pub struct Measure(pub(super) Amount, pub(super) i64);
 
 impl Measure {
     pub fn bytes(&self) -> u64 {

@@ -84,7 +84,7 @@ fn run_records(changes: Value, records: Vec<OwnedRecord>) -> Decoded {
 
     let blueprint = Blueprint::read(&spec.schema).unwrap();
     assert_eq!(blueprint.warnings, [""; 0]);
-    let recipe = Recipe { columns: Table::default().bind(&blueprint.declared), spec: spec.clone() };
+    let recipe = Recipe { columns: Table::default().bind(&blueprint.declared), spec: spec.clone(), rollup: None };
     let mut decoder = Decoder::new(recipe.into(), runtime.clone()).unwrap();
     let (mut buffer, mut tally) = (decoder.buffer(), Tally::default());
     records

@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Reply, Supervisor};
+use super::{Reply, Supervisor, tables};
 use crate::brain::{Command, Pipeline};
 use crate::state::Mode;
 
@@ -53,12 +53,19 @@ pub async fn flush(supervisor: Supervisor, Path(id): Path<String>, Query(options
     let (watched, wanted) = (id.clone(), target.clone());
     let done = supervisor.wait_for(move |brain| {
         let pipeline = brain.pipeline(&watched)?;
-        Ok((pipeline.has_committed(&wanted) && !pipeline.is_halted()).then(|| pipeline.state().committed.clone()))
+        let (state, is_done) = (pipeline.state(), pipeline.has_committed(&wanted) && !pipeline.is_halted());
+        Ok(is_done.then(|| (state.committed.clone(), state.spec().schema.data_source.clone())))
     });
-    match timeout_at(deadline, done).await {
-        Ok(committed) => Ok(Json(json!({"committed": committed?}))),
-        Err(_) => Err(timed_out(supervisor.inspect(move |brain| Ok(awaited(brain.pipeline(&id)?, &target))).await?)),
-    }
+    let Ok(done) = timeout_at(deadline, done).await else {
+        return Err(timed_out(supervisor.inspect(move |brain| Ok(awaited(brain.pipeline(&id)?, &target))).await?));
+    };
+    let (committed, data_source) = done?;
+    let behind = |_| {
+        let cause = tables::warnings(&supervisor, &data_source).into_iter().next();
+        timed_out(cause.unwrap_or("all is committed, and the Iceberg snapshot is being written; call again".into()))
+    };
+    timeout_at(deadline, tables::readable(&supervisor, &data_source)).await.map_err(behind)??;
+    Ok(Json(json!({"committed": committed})))
 }
 
 fn awaited(pipeline: &Pipeline, target: &Offsets) -> String {

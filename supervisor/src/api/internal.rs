@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use axum::Json;
+use millrace_common::merge::{Merge, MergeReport};
 use millrace_common::protocol::{
     CheckpointRequest, ColumnsReply, ColumnsRequest, Heartbeat, HeartbeatReply, Plan, PublishRequest, Reason,
 };
 
 use super::{Reply, Supervisor};
 use crate::brain::Command;
+use crate::lake::merges;
 
 pub async fn heartbeat(supervisor: Supervisor, Json(heartbeat): Json<Arc<Heartbeat>>) -> Reply<Json<HeartbeatReply>> {
     supervisor.heartbeat(heartbeat).await.map(Json)
@@ -30,6 +32,10 @@ pub async fn publish(
     Json(request): Json<Box<PublishRequest>>,
 ) -> Reply<Json<Option<Arc<Plan>>>> {
     supervisor.command(&request.pipeline.clone(), Command::Publish(request)).await.map(Json)
+}
+
+pub async fn merge(supervisor: Supervisor, Json(report): Json<MergeReport>) -> Reply<Json<Option<Merge>>> {
+    merges::answer(supervisor.0, report).await.map(Json)
 }
 
 pub async fn columns(supervisor: Supervisor, Json(request): Json<ColumnsRequest>) -> Reply<Json<ColumnsReply>> {

@@ -1,11 +1,9 @@
-//! A pipeline's past and a table's files, as lists.
+//! A pipeline's past, as lists: its sequences, moves and files.
 
 use axum::Json;
 use axum::extract::{Path, Query};
 use axum::response::Response;
 use millrace_common::offsets::Partition;
-use millrace_common::protocol::Content;
-use millrace_common::table::Column;
 use millrace_common::time::iso;
 use serde_json::{Value, json};
 
@@ -38,6 +36,8 @@ pub fn sequence(entry: &SequenceEntry) -> Value {
     let counts = entry.counts;
     json!({
         "id": entry.revision,
+        "firstId": entry.first_revision,
+        "folded": entry.folded,
         "group": entry.group,
         "number": entry.number,
         "specVersion": entry.spec_version,
@@ -56,13 +56,51 @@ pub fn sequence(entry: &SequenceEntry) -> Value {
         "pauseMillis": entry.pause_millis,
         "sealedAt": iso(entry.sealed_millis * 1000),
         "publishedAt": entry.published_millis.map(|millis| iso(millis * 1000)),
+        "publishedRevision": entry.published_revision,
         "publishedBy": entry.published_by,
     })
 }
 
 pub async fn files(supervisor: Supervisor, Path((id, revision)): Path<(String, u64)>) -> Reply {
     known(&supervisor, &id).await?;
-    Ok(Json(json!(supervisor.store.files_of(&id, revision).await?)))
+    Ok(Json(supervisor.store.files_of(&id, revision).await?.iter().map(file).collect()))
+}
+
+pub async fn all_files(
+    supervisor: Supervisor,
+    Path(id): Path<String>,
+    Query(paging): Query<Paging>,
+) -> Reply<Response> {
+    known(&supervisor, &id).await?;
+    let page = move |after, limit| {
+        let (store, id) = (supervisor.store.clone(), id.clone());
+        async move {
+            let entries = store.files_after(&id, &after, limit).await?;
+            let next = entries.last().map(|last| (last.lineage.revisions.1, last.file.path.clone()));
+            Ok((entries.iter().map(file).collect(), next))
+        }
+    };
+    let parse = |after: &str| {
+        after.split_once(':').and_then(|(revision, path)| Some((revision.parse().ok()?, path.to_owned())))
+    };
+    paging.list(paging.cursor((0, String::new()), parse)?, page).await
+}
+
+fn file(entry @ FileEntry { lineage, file, .. }: &FileEntry) -> Value {
+    json!({
+        "id": format!("{}:{}", lineage.revisions.1, file.path),
+        "dataSource": entry.data_source,
+        "path": file.path,
+        "content": file.content,
+        "state": entry.state,
+        "rows": file.rows,
+        "rawRows": lineage.raw_rows,
+        "bytes": file.bytes,
+        "checksum": file.checksum,
+        "sequences": lineage.revisions,
+        "createdVersion": entry.created_version,
+        "removedVersion": entry.removed_version,
+    })
 }
 
 pub async fn moves(supervisor: Supervisor, Path(id): Path<String>, Query(paging): Query<Paging>) -> Reply<Response> {
@@ -97,54 +135,15 @@ pub fn moved(MoveEntry { revision, moved, millis }: &MoveEntry) -> Value {
     })
 }
 
-/// What an auditor needs to find the data on both sides, and the offsets that the ledger must reach.
+/// What an auditor needs to find the data on both sides, and the moment of the ledger to check.
 pub async fn source(supervisor: Supervisor, Path(id): Path<String>) -> Reply {
-    let storage = supervisor.storage.url().to_owned();
+    let (storage, standing) = (supervisor.storage.url().to_owned(), supervisor.store.standing(&id).await?);
     let describe = move |brain: &crate::brain::Brain| {
-        let state = brain.even_terminated(&id)?.state();
-        let sealed =
-            state.groups.iter().flat_map(|(number, group)| group.sealed().iter().map(move |one| (number, one.number)));
-        Ok(Json(json!({
-            "revision": state.revision,
-            "sealed": sealed.collect::<Vec<_>>(),
-            "committed": state.committed,
-            "identity": state.identity,
-            "connection": state.spec().io.connection.if_harmless(),
-            "storage": storage,
-        })))
+        let (state, mut source) = (brain.even_terminated(&id)?.state(), json!(standing));
+        source["identity"] = json!(state.identity);
+        source["connection"] = json!(state.spec().io.connection.if_harmless());
+        source["storage"] = storage.into();
+        Ok(Json(source))
     };
     supervisor.inspect(describe).await
-}
-
-pub async fn columns(supervisor: Supervisor, Path(name): Path<String>) -> Reply {
-    let entry = |Column { field_id, name, dimension }: &Column| json!({"id": field_id, "name": name, "type": dimension.kind, "field": dimension.name});
-    Ok(Json(supervisor.store.columns(&name).await?.columns().iter().map(entry).collect()))
-}
-
-pub async fn segments(
-    supervisor: Supervisor,
-    Path(name): Path<String>,
-    Query(paging): Query<Paging>,
-) -> Reply<Response> {
-    let page = move |after: String, limit| {
-        let (supervisor, name) = (supervisor.clone(), name.clone());
-        async move {
-            let entries = supervisor.store.segments_after(&name, &after, limit).await?;
-            let segment = |FileEntry { pipeline, revision, file }: &FileEntry| {
-                let Content::Rows(chunk) = file.content else { return None };
-                Some(json!({
-                    "id": file.path,
-                    "uri": supervisor.storage.uri(&file.path),
-                    "rows": file.rows,
-                    "bytes": file.bytes,
-                    "interval": chunk.to_string(),
-                    "checksum": file.checksum,
-                    "pipeline": pipeline,
-                    "sequence": revision,
-                }))
-            };
-            Ok((entries.iter().filter_map(segment).collect(), entries.last().map(|last| last.file.path.clone())))
-        }
-    };
-    paging.list(paging.cursor(String::new(), |after| Some(after.to_owned()))?, page).await
 }

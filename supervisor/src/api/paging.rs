@@ -13,7 +13,7 @@ use super::Reply;
 
 const PAGE: u64 = 500;
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub struct Paging {
     limit: Option<u64>,
     /// The `id` of the last entry that the caller has.

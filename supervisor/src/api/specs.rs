@@ -1,24 +1,24 @@
 //! Druid's routes for submitting, listing, suspending and terminating pipelines.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::Json;
 use axum::body::Bytes;
-use axum::extract::{Path, Query};
+use axum::extract::Path;
 use millrace_common::http::parse_body;
-use millrace_common::protocol::{Recipe, Refusal};
+use millrace_common::protocol::Refusal;
 use millrace_common::spec::{Spec, SpecError, Submission, in_both_layouts, secrets};
-use millrace_common::table::{Column, Dimension};
-use millrace_rows::Blueprint;
+use millrace_common::table::Column;
+use millrace_rows::{Blueprint, Declaration};
 use serde_json::{Value, json};
 
-use super::{Reply, Supervisor, status};
-use crate::brain::{Command, Pipeline};
+use super::{Flags, Reply, Supervisor, status};
+use crate::brain::{Brain, Command, Pipeline};
+use crate::lake;
 use crate::state::{Definition, Mode};
 
 /// A spec that this process can act on, with its masked secrets put back, and the columns that it declares.
-pub async fn compile(supervisor: &Supervisor, given: Value) -> Reply<(Submission, Vec<Dimension>)> {
+pub async fn compile(supervisor: &Supervisor, given: Value) -> Reply<(Submission, Declaration)> {
     let invalid = |error: SpecError| Refusal::Invalid(error.to_string());
     let names = [&given["id"], &given["spec"]["dataSchema"]["dataSource"], &given["dataSchema"]["dataSource"]];
     let id = names.into_iter().find_map(Value::as_str).unwrap_or_default().to_owned();
@@ -29,16 +29,19 @@ pub async fn compile(supervisor: &Supervisor, given: Value) -> Reply<(Submission
     let compile = move || {
         let mut submission =
             Submission::parse(&secrets::unmasked(given, &stored).map_err(invalid)?).map_err(invalid)?;
-        let Spec { io, mirror, .. } = &submission.spec;
+        let Spec { io, mirror, table, .. } = &submission.spec;
         for connection in mirror.iter().map(|mirror| &mirror.connection).chain([&io.connection]) {
             connection.properties().map_err(|error| Refusal::Invalid(error.0))?;
         }
-        if mirror.is_some() {
-            return Ok((submission, Vec::new()));
+        if let Some(catalog) = table.as_ref().and_then(|table| table.catalog.as_ref()) {
+            lake::check_settings(catalog).map_err(Refusal::Invalid)?;
         }
-        let Blueprint { declared, warnings, .. } = Blueprint::read(&submission.spec.schema).map_err(invalid)?;
-        submission.warnings.extend(warnings);
-        Ok((submission, declared))
+        if mirror.is_some() {
+            return Ok((submission, Declaration::default()));
+        }
+        let mut blueprint = Blueprint::read(&submission.spec.schema).map_err(invalid)?;
+        submission.warnings.append(&mut blueprint.warnings);
+        Ok((submission, blueprint.declaration()))
     };
     tokio::task::spawn_blocking(compile).await.map_err(|error| Refusal::Unavailable(error.to_string()))?
 }
@@ -49,22 +52,32 @@ pub async fn submit(supervisor: Supervisor, body: Bytes) -> Reply {
     let (id, schema) = (spec.id.clone(), &spec.schema);
     // Before any column is bound, so that a refused spec changes nothing.
     let wanted = spec.clone();
-    supervisor
-        .inspect(move |brain| brain.even_terminated(&wanted.id).map_or(Ok(()), |pipeline| pipeline.admits(&wanted)))
-        .await?;
+    supervisor.inspect(move |brain| admits(brain, &wanted)).await?;
 
-    let columns = supervisor.tables.bind(&schema.data_source, |table| table.bind(&declared)).await?;
+    let columns = supervisor.tables.bind(&schema.data_source, |table| table.bind(&declared.columns)).await?;
     warnings.extend(columns.iter().filter_map(Column::renamed));
-    let recipe = Arc::new(Recipe { spec, columns });
+    let recipe = Arc::new(declared.recipe(spec, columns));
     let definition = Definition { document: Arc::new(document), recipe };
     let uid = format!("{:012x}", fastrand::u64(..1 << 48));
     supervisor.command(&id, Command::Submit { uid, definition, suspended }).await?;
     Ok(Json(json!({"id": id, "warnings": warnings})))
 }
 
-pub async fn list(supervisor: Supervisor, Query(flags): Query<HashMap<String, String>>) -> Reply {
-    let flag = |name| flags.get(name).is_some_and(|value| !value.eq_ignore_ascii_case("false"));
-    let (state, full, system) = (flag("state"), flag("full"), flag("system"));
+fn admits(brain: &Brain, spec: &Spec) -> Reply<()> {
+    let others = brain.writers_of(&spec.schema.data_source).map(Pipeline::state);
+    let mut others = others.filter(|other| other.id != spec.id && other.mode != Mode::Terminated);
+    let differs = |other: &Spec| other.table.is_some() && spec.table.is_some() && other.table != spec.table;
+    if let Some(other) = others.find(|other| differs(other.spec())) {
+        let id = &other.id;
+        return Err(Refusal::Invalid(format!(
+            "tableConfig differs from that of [{id}], which writes to the same data source; keep it in one spec only"
+        )));
+    }
+    brain.even_terminated(&spec.id).map_or(Ok(()), |pipeline| pipeline.admits(spec))
+}
+
+pub async fn list(supervisor: Supervisor, flags: Flags) -> Reply {
+    let [state, full, system] = ["state", "full", "system"].map(|name| flags.has(name));
     let entry = move |pipeline: &Pipeline| {
         if !(state || full || system) {
             return json!(pipeline.state().id);

@@ -9,7 +9,7 @@ use millrace_common::table::{Column, MAX_DISCOVERED_COLUMNS, OVERFLOW};
 use millrace_common::time::{iso_moment, now};
 use serde_json::{Value, json};
 
-use super::{Reply, Supervisor};
+use super::{Reply, Supervisor, tables};
 use crate::brain::{Fault, Pipeline, Presence, Problem, Worker, Workers};
 use crate::state::{Group, Mode, Replica};
 
@@ -44,7 +44,8 @@ pub async fn status(supervisor: Supervisor, Path(id): Path<String>) -> Reply {
     });
     let mut payload = payload.await?;
     // The status must come even when the store does not answer.
-    let table = supervisor.tables.get(payload["dataSource"].as_str().unwrap_or_default()).await.unwrap_or_default();
+    let data_source = payload["dataSource"].as_str().unwrap_or_default();
+    let table = supervisor.tables.get(data_source).await.unwrap_or_default();
     let full = format!(
         "the table has {MAX_DISCOVERED_COLUMNS} columns or more, so further discovered fields go to {OVERFLOW}"
     );
@@ -53,7 +54,8 @@ pub async fn status(supervisor: Supervisor, Path(id): Path<String>) -> Reply {
         .iter()
         .filter_map(Column::renamed)
         .take(MAX_COLUMN_WARNINGS)
-        .chain(table.is_full().then_some(full));
+        .chain(table.is_full().then_some(full))
+        .chain(tables::warnings(&supervisor, data_source));
     if let Some(all) = payload["warnings"].as_array_mut() {
         all.extend(warnings.map(Value::from));
     }

@@ -4,16 +4,17 @@ use arrow_array::cast::AsArray;
 use axum::Json;
 use axum::extract::{Path, Query};
 use millrace_common::offsets::Partition;
-use millrace_common::positions;
 use millrace_common::protocol::{Content, DataFile, Refusal};
 use millrace_common::reader::FileReader;
+use millrace_common::statistics::Bound;
+use millrace_common::{positions, rejects, table};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::rejects::unreadable;
 use super::{Reply, Supervisor, ledger};
 use crate::state::MoveKind;
-use crate::store::{SequenceEntry, SequenceState};
+use crate::store::{FileEntry, FileState, SequenceEntry, SequenceState};
 
 #[derive(Deserialize)]
 pub struct Position {
@@ -85,26 +86,51 @@ async fn covering_sequence(
 }
 
 async fn fate_in(supervisor: &Supervisor, id: &str, sequence: &SequenceEntry, position: &Position) -> Reply<Value> {
-    let mut files = supervisor.store.files_of(id, sequence.revision).await?;
+    let is_gone = |entry: &FileEntry| matches!(entry.state, FileState::Expired | FileState::Deleted);
+    let (gone, mut entries): (Vec<_>, Vec<_>) = supervisor
+        .store
+        .files_of(id, sequence.revision)
+        .await?
+        .into_iter()
+        .filter(|entry| may_hold(&entry.file, position))
+        .partition(is_gone);
     // Rejects before segments: a record that lost a cell is in both, and its cause belongs in the answer.
-    files.sort_by_key(|file| (file.content != Content::Rejects, std::cmp::Reverse(file.content)));
-    let mut answer = json!({"fate": "hole", "cause": "Kafka had no committed record at this offset"});
-    for file in &files {
+    entries.sort_by_key(|entry| (entry.file.content != Content::Rejects, std::cmp::Reverse(entry.file.content)));
+    let mut answer = None;
+    for FileEntry { file, state, .. } in &entries {
         let Some(cause) = find(supervisor, file, position).await? else { continue };
-        let (uri, earlier) = (supervisor.storage.uri(&file.path), &answer);
-        match file.content {
+        let uri = supervisor.storage.uri(&file.path);
+        let cause = match file.content {
             Content::Drops => return Ok(json!({"fate": "dropped", "file": uri, "cause": cause})),
-            Content::Rejects => answer = json!({"fate": "rejected", "file": uri, "cause": cause}),
-            Content::Rows(_) | Content::Positions if earlier["fate"] == "rejected" => {
-                return Ok(json!({"fate": "stored", "file": uri, "cause": earlier["cause"]}));
+            Content::Rejects => {
+                answer = Some(json!({"fate": "rejected", "file": uri, "cause": cause}));
+                continue;
             }
-            Content::Rows(_) => return Ok(json!({"fate": "stored", "file": uri})),
-            Content::Positions => {
-                return Ok(json!({"fate": "stored", "file": uri, "cause": "it is rolled up into the sequence's rows"}));
-            }
-        }
+            _ if *state == FileState::Unused => "its segment is marked unused".into(),
+            Content::Positions if answer.is_none() => "it is rolled up into the sequence's rows".into(),
+            _ => answer.map_or(Value::Null, |rejected| rejected["cause"].clone()),
+        };
+        return Ok(json!({"fate": "stored", "file": uri, "cause": cause}));
     }
-    Ok(answer)
+    let gone = gone.iter().min_by_key(|entry| entry.file.content).map(|entry| {
+        let fate = if entry.file.content == Content::Rejects { "rejected" } else { "stored" };
+        let cause = "unless the offset was a hole, its file has been deleted by retention or by an operator";
+        json!({"fate": fate, "deleted": true, "cause": cause})
+    });
+    Ok(answer.or(gone).unwrap_or(json!({"fate": "hole", "cause": "Kafka had no committed record at this offset"})))
+}
+
+/// Rolled-up segments have no offsets, and the bounds of other files may rule this one out.
+fn may_hold(file: &DataFile, wanted: &Position) -> bool {
+    let id = match file.content {
+        Content::Positions => return true,
+        Content::Rows(_) => table::field_id(&table::position_fields()[2]),
+        Content::Rejects | Content::Drops => rejects::schema().field_with_name("offset").ok().and_then(table::field_id),
+    };
+    file.statistics.iter().filter(|column| Some(column.id) == id).any(|column| match column.bounds {
+        Some((Bound::Number(low), Bound::Number(high))) => (low..=high).contains(&wanted.offset),
+        _ => true,
+    })
 }
 
 /// If a file has the position: the cause that it gives, which for a segment is empty.

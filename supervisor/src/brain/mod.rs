@@ -11,6 +11,7 @@ mod pipeline;
 mod plans;
 mod round;
 mod staffing;
+mod watermark;
 mod workers;
 
 use std::collections::BTreeMap;
@@ -24,6 +25,7 @@ use millrace_common::protocol::{Fence, Heartbeat, HeartbeatReply, Plan, PlanVers
 use millrace_common::spec::Io;
 use millrace_common::time::Moment;
 pub use pipeline::Pipeline;
+pub use watermark::watermark;
 pub use workers::{Presence, Worker, Workers};
 
 use crate::state::{Mode, PipelineState, Write};
@@ -176,6 +178,13 @@ impl Brain {
     /// The pipelines that are not terminated.
     pub fn pipelines(&self) -> impl Iterator<Item = &Pipeline> {
         self.pipelines.values().filter(|pipeline| pipeline.state().mode != Mode::Terminated)
+    }
+
+    /// The pipelines whose spec names a data source, also terminated ones.
+    pub fn writers_of(&self, data_source: &str) -> impl Iterator<Item = &Pipeline> {
+        let names_it =
+            move |state: &PipelineState| state.revision > 0 && state.spec().schema.data_source == data_source;
+        self.pipelines.values().filter(move |pipeline| names_it(pipeline.state()))
     }
 
     pub fn pipeline(&self, id: &str) -> Result<&Pipeline, Refusal> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_common::kafka::Survey;
-use millrace_common::offsets::{Offsets, Partition};
+use millrace_common::offsets::{Offsets, Partition, PerPartition};
 use millrace_common::protocol::{MAX_SEALED, Plan, Reason, Refusal, Sequence, TaskId};
 use millrace_common::spec::Topics;
 use millrace_common::time::{Backoff, Moment};
@@ -15,6 +15,7 @@ use millrace_common::time::{Backoff, Moment};
 use super::health::Health;
 use super::plans::Contact;
 use super::round::Round;
+use super::watermark::Liveliness;
 use super::{Command, Effect, PipelineEvent, Step, Ticket};
 use crate::state::{Change, Group, Mode, PipelineState, Write};
 
@@ -42,6 +43,7 @@ pub struct Pipeline {
     pub(super) groups: BTreeMap<u32, Observed>,
     pub(super) plan_serial: u64,
     pub(super) health: Health,
+    pub(super) liveliness: PerPartition<Liveliness>,
 }
 
 /// How memory stands to the store.
@@ -91,6 +93,7 @@ impl Pipeline {
             groups: BTreeMap::new(),
             plan_serial: 0,
             health: Health::default(),
+            liveliness: PerPartition::default(),
         };
         pipeline.restart_survey(step);
         pipeline.adopt_everything(step);
@@ -191,6 +194,9 @@ impl Pipeline {
             Change::Define { .. } | Change::SetMode(_) | Change::Move { .. } => (None, false, true),
         };
         let respecified = matches!(change, Change::Define { .. } | Change::SetMode(_));
+        if let Change::Publish { request, .. } = &change {
+            self.note_commit(request, step.now);
+        }
         self.state.apply(change);
         if respecified {
             self.restart_survey(step);

@@ -56,7 +56,8 @@ impl Store {
     pub async fn stored_elsewhere(&self, url: &str) -> Result<Option<(String, String)>> {
         let roots = self.rows("SELECT storage FROM lease WHERE storage <> $1", params![url]).await?;
         let Some(root) = roots.first() else { return Ok(None) };
-        let files = self.rows("SELECT path FROM files ORDER BY revision DESC LIMIT 1", params![]).await?;
+        let files =
+            self.rows("SELECT path FROM files WHERE state = 'live' ORDER BY added_ms DESC LIMIT 1", params![]).await?;
         files.first().map(|file| Ok((root.text("storage")?, file.text("path")?))).transpose()
     }
 

@@ -1,14 +1,13 @@
-//! Reading a pipeline's past, a page at a time: its sequences, moves and files.
+//! Reading a pipeline's past, a page at a time: its sequences and moves.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use millrace_common::offsets::{Offsets, Partition};
-use millrace_common::protocol::{Content, Counts, DataFile, Reason, TaskId};
-use millrace_common::time::Interval;
+use millrace_common::protocol::{Counts, Reason, TaskId};
 use serde::{Deserialize, Serialize};
 
-use super::sql::{Columns, params, with_rows};
-use super::{Result, Store, in_time};
+use super::sql::{Columns, params};
+use super::{Result, Store};
 use crate::state::{Move, MoveKind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +22,9 @@ pub enum SequenceState {
 pub struct SequenceEntry {
     /// The pipeline's revision when it was sealed, which is its place in the ledger.
     pub revision: u64,
+    /// That of the first of the `folded` sequences which this entry stands for.
+    pub first_revision: u64,
+    pub folded: u64,
     pub group: u32,
     pub number: u64,
     pub spec_version: u64,
@@ -35,6 +37,7 @@ pub struct SequenceEntry {
     pub sealed_millis: i64,
     pub published_by: Option<TaskId>,
     pub published_millis: Option<i64>,
+    pub published_revision: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,12 +47,13 @@ pub struct MoveEntry {
     pub millis: i64,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct FileEntry {
-    pub pipeline: String,
-    /// That of its sequence.
+/// Where a pipeline and the data sources that it has written to stood at one moment.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Standing {
     pub revision: u64,
-    pub file: DataFile,
+    pub folds: u64,
+    pub committed: Offsets,
+    pub versions: BTreeMap<String, u64>,
 }
 
 impl Store {
@@ -78,57 +82,29 @@ impl Store {
         self.rows(all, params![pipeline, &*partition.topic, partition.number]).await?.iter().map(moved).collect()
     }
 
-    /// A data source's live segments, in order of their paths.
-    pub async fn segments_after(&self, data_source: &str, path: &str, limit: u64) -> Result<Vec<FileEntry>> {
-        let page =
-            "SELECT * FROM files WHERE data_source = $1 AND content = 'rows' AND path > $2 ORDER BY path LIMIT $3";
-        self.rows(page, params![data_source, path, limit]).await?.iter().map(file).collect()
-    }
-
-    pub async fn files_of(&self, pipeline: &str, revision: u64) -> Result<Vec<DataFile>> {
-        let all = "SELECT * FROM files WHERE pipeline = $1 AND revision = $2 ORDER BY path";
-        self.rows(all, params![pipeline, revision]).await?.iter().map(|row| Ok(file(row)?.file)).collect()
-    }
-
-    /// The revision of the first sequence from `revision` on that has rejects.
-    pub async fn next_with_rejects(&self, pipeline: &str, revision: u64) -> Result<Option<u64>> {
-        let first = "SELECT revision FROM files WHERE pipeline = $1 AND revision >= $2 AND content = 'rejects' \
-                     ORDER BY revision LIMIT 1";
-        self.rows(first, params![pipeline, revision]).await?.first().map(|row| row.int("revision")).transpose()
-    }
-
-    /// Every data source that a spec has ever named.
-    pub async fn data_sources(&self) -> Result<Vec<String>> {
-        let all = self.rows("SELECT DISTINCT data_source FROM specs ORDER BY data_source", params![]).await?;
-        all.iter().map(|row| row.text("data_source")).collect()
-    }
-
-    /// For each pipeline uid and group, the number below which every sequence is published or abandoned for good.
-    pub async fn settled_below(&self) -> Result<BTreeMap<(String, u32), u64>> {
-        let all = "SELECT p.uid, g.group_no, COALESCE( \
-                       (SELECT MIN(q.number) FROM sequences q \
-                        WHERE q.pipeline = g.pipeline AND q.group_no = g.group_no AND q.state = 'sealed'), \
-                       CASE WHEN g.open_sequence IS NULL THEN g.last_sequence + 1 ELSE g.last_sequence END) AS below \
-                   FROM task_groups g JOIN pipelines p ON p.id = g.pipeline";
-        let entry = |row: &Columns| Ok(((row.text("uid")?, row.int("group_no")?), row.int("below")?));
-        self.rows(all, params![]).await?.iter().map(entry).collect()
-    }
-
-    /// Those of `paths` that a commit refers to.
-    pub async fn referenced(&self, paths: &[String]) -> Result<HashSet<String>> {
-        let (rows, mut found) = (paths.iter().map(|path| params![path]).collect::<Vec<_>>(), HashSet::new());
-        for statement in with_rows("SELECT path FROM files WHERE path IN (VALUES {rows})", &rows) {
-            for row in in_time(async { Ok(statement.fetch_all(&self.readers).await?) }).await? {
-                found.insert(Columns(row).text("path")?);
+    pub async fn standing(&self, pipeline: &str) -> Result<Standing> {
+        // One statement, and so one moment.
+        let all = "SELECT 'offset' AS kind, topic, partition_no, committed AS value FROM offsets WHERE pipeline = $1 \
+                   UNION ALL SELECT 'pipeline', '', folds, revision FROM pipelines WHERE id = $1 \
+                   UNION ALL SELECT 'table', name, 0, version FROM data_sources \
+                   WHERE name IN (SELECT data_source FROM specs WHERE pipeline = $1)";
+        let mut standing = Standing::default();
+        for row in self.rows(all, params![pipeline]).await? {
+            match row.text("kind")?.as_str() {
+                "offset" => drop(standing.committed.insert(row.partition()?, row.int("value")?)),
+                "table" => drop(standing.versions.insert(row.text("topic")?, row.int("value")?)),
+                _ => (standing.folds, standing.revision) = (row.int("partition_no")?, row.int("value")?),
             }
         }
-        Ok(found)
+        Ok(standing)
     }
 }
 
 fn sequence(row: &Columns) -> Result<SequenceEntry> {
     Ok(SequenceEntry {
         revision: row.int("revision")?,
+        first_revision: row.int("first_revision")?,
+        folded: row.int("folded")?,
         group: row.int("group_no")?,
         number: row.int("number")?,
         spec_version: row.int("spec_version")?,
@@ -141,6 +117,7 @@ fn sequence(row: &Columns) -> Result<SequenceEntry> {
         sealed_millis: row.int("sealed_ms")?,
         published_by: row.maybe_text("published_by")?,
         published_millis: row.maybe_int("published_ms")?,
+        published_revision: row.maybe_count("published_revision")?,
     })
 }
 
@@ -148,14 +125,4 @@ fn moved(row: &Columns) -> Result<MoveEntry> {
     let (from, to, kind) = (row.maybe_int("from_offset")?, row.maybe_int("to_offset")?, row.word::<MoveKind>("kind")?);
     let moved = Move { partition: row.partition()?, kind, from, to, cause: row.text("cause")? };
     Ok(MoveEntry { revision: row.int("revision")?, moved, millis: row.int("moved_ms")? })
-}
-
-fn file(row: &Columns) -> Result<FileEntry> {
-    let content = match row.text("content")?.as_str() {
-        "rows" => Content::Rows(Interval { start: row.int("chunk_start")?, end: row.int("chunk_end")? }),
-        _ => row.word("content")?,
-    };
-    let (rows, bytes) = (row.int("row_count")?, row.int("byte_count")?);
-    let file = DataFile { path: row.text("path")?, content, rows, bytes, checksum: row.text("checksum")? };
-    Ok(FileEntry { pipeline: row.text("pipeline")?, revision: row.int("revision")?, file })
 }

@@ -7,7 +7,7 @@ use millrace_common::protocol::{Anchor, Recipe, Sequence};
 use millrace_common::spec::Submission;
 
 use super::sql::{Columns, Param, damaged, params, statement};
-use super::{Fence, Result, Store, in_time};
+use super::{Result, Store, in_time};
 use crate::state::{Definition, Group, PipelineState, Staff};
 
 impl Store {
@@ -22,7 +22,7 @@ impl Store {
 
     /// One pipeline, after every write whose outcome is still unknown has either committed or failed for good.
     pub async fn load(&self, epoch: u64, id: &str) -> Result<Option<PipelineState>> {
-        in_time(async { Ok(self.begin_fenced(epoch, Fence::Alone).await?.commit().await?) }).await?;
+        self.settle(epoch).await?;
         match self.rows("SELECT * FROM pipelines WHERE id = $1", params![id]).await?.first() {
             Some(row) => Ok(Some(self.assemble(row).await?)),
             None => Ok(None),
@@ -46,11 +46,13 @@ impl Store {
             identity: row.json("identity")?,
             committed: Default::default(),
             anchors: Default::default(),
+            newest: Default::default(),
             groups: self.groups(&id).await?,
             id,
         };
         for row in self.rows("SELECT * FROM offsets WHERE pipeline = $1", params![&state.id]).await? {
             state.committed.insert(row.partition()?, row.int("committed")?);
+            state.newest.extend(Some(row.partition()?).zip(row.maybe_int("newest")?));
             if let Some(offset) = row.maybe_int("anchor")? {
                 state.anchors.insert(row.partition()?, Anchor { offset, leader_epoch: row.int("leader_epoch")? });
             }
@@ -80,7 +82,7 @@ impl Store {
                 Staff { term: row.int("term")?, leader: row.maybe_text("leader")?, tasks: row.json("tasks")? };
             group.sequences.extend(row.json::<Option<Sequence>>("open_sequence")?);
             (group.last_sequence, group.resets) = (row.int("last_sequence")?, row.int("resets")?);
-            let number = row.maybe_int("last_published")?.map(i64::unsigned_abs);
+            let number = row.maybe_count("last_published")?;
             group.last_published = number.zip(row.maybe_text("last_published_by")?);
         }
         Ok(groups)
@@ -93,7 +95,7 @@ impl Store {
             Submission::parse(&row.json("document")?).map_err(|error| damaged("document", error))?;
         Ok(Definition {
             document: Arc::new(document),
-            recipe: Arc::new(Recipe { spec, columns: row.json("columns")? }),
+            recipe: Arc::new(Recipe { spec, columns: row.json("columns")?, rollup: row.json("rollup")? }),
         })
     }
 }

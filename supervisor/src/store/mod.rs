@@ -4,17 +4,27 @@
 //! changes nothing, whatever it believes.
 
 mod columns;
+mod commits;
+mod files;
+mod folding;
+mod followers;
 mod lease;
 mod ledger;
 mod load;
+mod merges;
 mod sql;
+mod sweeping;
 mod write;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use commits::{Commit, Marking, PipelineOffsets, Selection};
+pub use files::{DataSource, FileEntry, FileState, Kin, Lineage};
+pub use followers::{Follower, Following};
 pub use lease::{LEASE_TERM, Lease};
-pub use ledger::{FileEntry, MoveEntry, SequenceEntry, SequenceState};
+pub use ledger::{MoveEntry, SequenceEntry, SequenceState, Standing};
+pub use merges::{CROWD, MOST_GENERATIONS, Small};
 use millrace_common::http::causes;
 use millrace_common::protocol::Refusal;
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
@@ -143,7 +153,28 @@ impl Store {
         sqlx::query(check).bind(epoch as i64).fetch_optional(&mut *tx).await?.ok_or(StoreError::Superseded)?;
         Ok(tx)
     }
+
+    /// Returns once every write whose outcome is still unknown has either committed or failed for good.
+    pub async fn settle(&self, epoch: u64) -> Result<()> {
+        in_time(async { Ok(self.begin_fenced(epoch, Fence::Alone).await?.commit().await?) }).await
+    }
 }
+
+/// Runs `$work` on a fenced transaction, and commits that if it succeeds.
+macro_rules! fenced {
+    ($store:expr, $epoch:expr, |$tx:ident| $work:expr) => {
+        $crate::store::in_time(async {
+            let mut tx = $store.begin_fenced($epoch, $crate::store::Fence::Shared).await?;
+            let $tx = &mut tx;
+            let done: $crate::store::Result<_> = $work;
+            let done = done?;
+            tx.commit().await?;
+            Ok(done)
+        })
+        .await
+    };
+}
+use fenced;
 
 #[derive(Clone, Copy)]
 enum Fence {

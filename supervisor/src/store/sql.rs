@@ -38,6 +38,7 @@ param_from! {
     u64: number => Param::Int(Some(number.try_into().unwrap_or(i64::MAX))),
     bool: flag => Param::Int(Some(flag.into())),
     Option<i64>: number => Param::Int(number),
+    Option<u64>: number => number.map_or(Param::Int(None), Param::from),
     // PostgreSQL refuses NUL in text. No stored name has one, so a look-up just finds nothing.
     &str: text => Param::Text(Some(text.replace('\0', "\u{FFFD}"))),
     &String: text => text.as_str().into(),
@@ -63,32 +64,49 @@ pub async fn run(tx: &mut Tx, text: &'static str, params: Vec<Param>) -> Result<
     Ok(statement(text, params).execute(&mut **tx).await?.rows_affected())
 }
 
+pub async fn all_rows(tx: &mut Tx, text: &'static str, params: Vec<Param>) -> Result<Vec<Columns>> {
+    Ok(statement(text, params).fetch_all(&mut **tx).await?.into_iter().map(Columns).collect())
+}
+
+pub async fn one_row(tx: &mut Tx, text: &'static str, params: Vec<Param>) -> Result<Columns> {
+    all_rows(tx, text, params).await?.pop().ok_or(StoreError::Refused("what it is about does not exist"))
+}
+
 /// Runs a statement that must change exactly one row.
 pub async fn change_one(tx: &mut Tx, text: &'static str, params: Vec<Param>, or: &'static str) -> Result<()> {
     if run(tx, text, params).await? == 1 { Ok(()) } else { Err(StoreError::Refused(or)) }
 }
 
-/// The statements that put `rows` in the place of `{rows}` in `text`.
-pub fn with_rows(text: &'static str, rows: &[Vec<Param>]) -> Vec<Query<'static, Any, AnyArguments>> {
+/// The statements that put `rows` in the place of `{rows}` in `text`, whose own parameters are `first`.
+pub fn with_rows(text: &'static str, first: &[Param], rows: &[Vec<Param>]) -> Vec<Query<'static, Any, AnyArguments>> {
     let one = |rows: &[Vec<Param>]| {
-        let (mut list, mut count) = (String::new(), 0);
+        let (mut list, mut count) = (String::new(), first.len());
         for row in rows {
             let places: Vec<String> = (count + 1..=count + row.len()).map(|place| format!("${place}")).collect();
-            let _ = write!(list, "{}({})", if count == 0 { "" } else { ", " }, places.join(", "));
+            let _ = write!(list, "{}({})", if list.is_empty() { "" } else { ", " }, places.join(", "));
             count += row.len();
         }
         // Only placeholders are spliced in.
-        statement(AssertSqlSafe(text.replace("{rows}", &list)), rows.concat())
+        statement(AssertSqlSafe(text.replace("{rows}", &list)), [first, &rows.concat()].concat())
     };
     rows.chunks(ROWS_PER_STATEMENT).map(one).collect()
 }
 
 pub async fn run_with_rows(tx: &mut Tx, text: &'static str, rows: &[Vec<Param>]) -> Result<u64> {
+    run_with(tx, text, &[], rows).await
+}
+
+pub async fn run_with(tx: &mut Tx, text: &'static str, first: &[Param], rows: &[Vec<Param>]) -> Result<u64> {
     let mut changed = 0;
-    for statement in with_rows(text, rows) {
+    for statement in with_rows(text, first, rows) {
         changed += statement.execute(&mut **tx).await?.rows_affected();
     }
     Ok(changed)
+}
+
+/// A row for each value, as `IN (VALUES {rows})` takes them.
+pub fn listed<T: Into<Param>>(values: impl IntoIterator<Item = T>) -> Vec<Vec<Param>> {
+    values.into_iter().map(|value| vec![value.into()]).collect()
 }
 
 pub fn json(value: &impl Serialize) -> String {
@@ -114,6 +132,10 @@ impl Columns {
 
     pub fn int<T: TryFrom<i64>>(&self, column: &str) -> Result<T> {
         self.maybe_int(column)?.and_then(|number| number.try_into().ok()).ok_or_else(|| damaged(column, "out of range"))
+    }
+
+    pub fn maybe_count(&self, column: &str) -> Result<Option<u64>> {
+        Ok(self.maybe_int(column)?.map(i64::unsigned_abs))
     }
 
     pub fn maybe_text(&self, column: &str) -> Result<Option<String>> {

@@ -2,10 +2,11 @@
 
 use millrace_common::kafka::Identity;
 use millrace_common::offsets::Offsets;
-use millrace_common::protocol::{Content, PublishRequest, Sequence};
+use millrace_common::protocol::{Content, DataFile, PublishRequest, Sequence};
+use millrace_common::storage::Checksum;
 
-use super::sql::{Columns, change_one, json, now_millis, params, run, run_with_rows, statement, word};
-use super::{Fence, Result, Store, StoreError, Tx, in_time};
+use super::sql::{Columns, change_one, json, now_millis, one_row, params, run, run_with_rows, statement, word};
+use super::{Fence, Kin, Lineage, Result, Store, StoreError, Tx, commits, in_time};
 use crate::state::{Change, Definition, Mode, Move, Seal, Staff, Write};
 
 impl Store {
@@ -41,7 +42,7 @@ struct Writer<'a> {
 impl Writer<'_> {
     async fn claim(&mut self, uid: &str) -> Result<()> {
         let claim = match self.revision {
-            1 => "INSERT INTO pipelines VALUES ($1, $2, $3, '', 0, 0, '{\"topics\":{}}') ON CONFLICT DO NOTHING",
+            1 => "INSERT INTO pipelines VALUES ($1, $2, $3, '', 0, 0, '{\"topics\":{}}', 0, 0) ON CONFLICT DO NOTHING",
             _ => "UPDATE pipelines SET revision = $3 WHERE id = $1 AND uid = $2 AND revision = $3 - 1",
         };
         change_one(&mut self.tx, claim, params![self.pipeline, uid, self.revision], "the pipeline has changed").await
@@ -50,8 +51,10 @@ impl Writer<'_> {
     async fn define(&mut self, version: u64, definition: &Definition, anchored: bool) -> Result<()> {
         let Definition { document, recipe } = definition;
         let data_source = &recipe.spec.schema.data_source;
-        let spec = params![self.pipeline, version, data_source, json(document), json(&recipe.columns), now_millis()];
+        let (columns, rollup) = (json(&recipe.columns), json(&recipe.rollup));
+        let spec = params![self.pipeline, version, data_source, json(document), columns, rollup, now_millis()];
         run_with_rows(&mut self.tx, "INSERT INTO specs VALUES {rows}", &[spec]).await?;
+        commits::create_data_source(&mut self.tx, data_source).await?;
         let update = "UPDATE pipelines SET spec_version = $2, anchored = $3 WHERE id = $1";
         run(&mut self.tx, update, params![self.pipeline, version, anchored]).await.map(drop)
     }
@@ -104,11 +107,12 @@ impl Writer<'_> {
                 open.number == *number && end.same_partitions(&open.start) && end.reaches(&open.start)
             };
             let open = open.filter(fits).ok_or(StoreError::Refused("that end does not fit the open sequence"))?;
-            let insert = "INSERT INTO sequences (pipeline, revision, group_no, number, spec_version, state, reason, \
-                          start_offsets, end_offsets, pause_ms, sealed_ms) VALUES {rows}";
+            let insert = "INSERT INTO sequences (pipeline, revision, first_revision, group_no, number, spec_version, \
+                          state, reason, start_offsets, end_offsets, pause_ms, sealed_ms) VALUES {rows}";
             let (start, end) = (json(&open.start), json(end));
             let row = params![
                 id,
+                self.revision,
                 self.revision,
                 group,
                 *number,
@@ -136,13 +140,14 @@ impl Writer<'_> {
     /// sequence, its stored end, and a start that is exactly the committed offsets.
     async fn publish(&mut self, group: u32, request: &PublishRequest) -> Result<()> {
         let (tx, id) = (&mut self.tx, self.pipeline);
-        let PublishRequest { task, fence, end, counts, anchors, files, .. } = request;
+        let PublishRequest { task, fence, end, counts, anchors, newest, .. } = request;
 
         let led = "UPDATE task_groups SET last_published = $5, last_published_by = $4 \
                    WHERE pipeline = $1 AND group_no = $2 AND term = $3 AND leader = $4";
         change_one(tx, led, params![id, group, fence.term, task, fence.sequence], "the task does not lead").await?;
 
-        let oldest = "SELECT q.revision, q.number, q.start_offsets, q.end_offsets, s.data_source FROM sequences q \
+        let oldest = "SELECT q.revision, q.number, q.start_offsets, q.end_offsets, \
+                          s.data_source, s.version, s.rollup FROM sequences q \
                       JOIN specs s ON s.pipeline = q.pipeline AND s.version = q.spec_version \
                       WHERE q.pipeline = $1 AND q.group_no = $2 AND q.state = 'sealed' ORDER BY q.number LIMIT 1";
         let oldest = statement(oldest, params![id, group]).fetch_optional(&mut **tx).await?;
@@ -154,31 +159,58 @@ impl Writer<'_> {
         let start: Offsets = oldest.json("start_offsets")?;
         let ranges = start.iter().zip(end.values()).map(|((partition, start), end)| {
             let (anchor, epoch) = anchors.get(partition).map(|at| (at.offset, i64::from(at.leader_epoch))).unzip();
-            params![id, &*partition.topic, partition.number, *start, *end, anchor, epoch]
+            params![
+                id,
+                &*partition.topic,
+                partition.number,
+                *start,
+                *end,
+                anchor,
+                epoch,
+                newest.get(partition).copied()
+            ]
         });
-        let advance = "WITH r (pipeline, topic, partition_no, start_at, end_at, anchor, epoch) AS (VALUES {rows}) \
+        let advance = "WITH r (pipeline, topic, partition_no, start_at, end_at, anchor, epoch, newest) AS (VALUES {rows}) \
                        UPDATE offsets AS o SET committed = r.end_at, \
-                           anchor = COALESCE(r.anchor, o.anchor), leader_epoch = COALESCE(r.epoch, o.leader_epoch) \
+                           anchor = COALESCE(r.anchor, o.anchor), leader_epoch = COALESCE(r.epoch, o.leader_epoch), \
+                           newest = CASE WHEN r.newest < o.newest THEN o.newest ELSE COALESCE(r.newest, o.newest) END \
                        FROM r WHERE o.pipeline = r.pipeline AND o.topic = r.topic \
                            AND o.partition_no = r.partition_no AND o.committed = r.start_at";
         if run_with_rows(tx, advance, &ranges.collect::<Vec<_>>()).await? != start.len() as u64 {
             return Err(StoreError::Refused("the sequence does not start at the committed offsets"));
         }
 
-        let (revision, data_source) = (oldest.int::<i64>("revision")?, oldest.text("data_source")?);
-        let rows = files.iter().map(|file| {
-            let (content, start, end) = match file.content {
-                Content::Rows(chunk) => ("rows", Some(chunk.start), Some(chunk.end)),
-                Content::Rejects => ("rejects", None, None),
-                Content::Drops => ("drops", None, None),
-                Content::Positions => ("positions", None, None),
-            };
-            params![&file.path, &data_source, id, revision, content, start, end, file.rows, file.bytes, &file.checksum]
-        });
-        run_with_rows(tx, "INSERT INTO files VALUES {rows}", &rows.collect::<Vec<_>>()).await?;
+        let revision = oldest.int::<u64>("revision")?;
+        let published = "UPDATE sequences SET state = 'published', counts = $3, published_by = $4, published_ms = $5, \
+                         published_revision = $6 WHERE pipeline = $1 AND revision = $2";
+        run(tx, published, params![id, revision, json(counts), task, now_millis(), self.revision]).await?;
+        self.add_files(&oldest, request).await
+    }
 
-        let published = "UPDATE sequences SET state = 'published', counts = $3, published_by = $4, published_ms = $5 \
-                         WHERE pipeline = $1 AND revision = $2";
-        run(tx, published, params![id, revision, json(counts), task, now_millis()]).await.map(drop)
+    async fn add_files(&mut self, sequence: &Columns, request: &PublishRequest) -> Result<()> {
+        if request.files.is_empty() {
+            return Ok(());
+        }
+        let (tx, id, revision) = (&mut self.tx, self.pipeline, sequence.int::<u64>("revision")?);
+        let count = "UPDATE pipelines SET rejects = rejects + $3 WHERE id = $1 RETURNING rejects - $3 AS rejects, \
+                     (SELECT COALESCE(MAX(revision), 0) FROM moves WHERE pipeline = $1 AND revision < $2) AS era";
+        let before = one_row(tx, count, params![id, revision, request.counts.rejected]).await?;
+        let (mut rejects, era) = (before.int::<u64>("rejects")?, before.int("era")?);
+        let (spec_version, metrics) = (sequence.int("version")?, Checksum::of(sequence.text("rollup")?.as_bytes()));
+        let entry = |file: &DataFile| {
+            let first_reject = (file.content == Content::Rejects).then_some(rejects);
+            rejects += first_reject.map_or(0, |_| file.rows);
+            let shape = file.content.chunk().map(|_| metrics.clone()).unwrap_or_default();
+            let (kin, revisions) =
+                (Kin { pipeline: id.to_owned(), era, shape, content: file.content }, (revision, revision));
+            let (raw_rows, added_millis) = (file.rows, now_millis());
+            (
+                Lineage { kin, revisions, spec_version, raw_rows, first_reject, generation: 0, added_millis },
+                file.clone(),
+            )
+        };
+        let (added, offsets) =
+            (request.files.iter().map(entry).collect(), [(id.to_owned(), request.end.clone())].into());
+        commits::append(tx, &sequence.text("data_source")?, added, &offsets).await
     }
 }

@@ -26,6 +26,7 @@ use super::runs::Piece;
 /// The table's column for all that a sequence has found. `None` stands for the overflow.
 pub type Bound = HashMap<Found, Option<Column>>;
 
+#[derive(Default)]
 pub struct Joiner {
     bound: Arc<Bound>,
     /// The discovered columns of the file, which follow the declared ones.
@@ -50,13 +51,22 @@ impl Joiner {
 
     /// Returns the next bytes of the file.
     pub fn append(&mut self, piece: &Piece, bytes: Bytes) -> Result<Bytes> {
+        self.append_with(&piece.found, piece.has_overflow, bytes)
+    }
+
+    /// For a piece whose columns all have their names and field ids.
+    pub fn append_plain(&mut self, bytes: Bytes) -> Result<Bytes> {
+        self.append_with(&[], false, bytes)
+    }
+
+    fn append_with(&mut self, found: &[Found], has_overflow: bool, bytes: Bytes) -> Result<Bytes> {
         let source = Encoded::new(bytes)?;
         let (roots, leaves) = (
             source.footer.file_metadata().schema_descr().root_schema().get_fields(),
             source.footer.row_group(0).num_columns(),
         );
         // Each of them has one leaf.
-        let own = piece.found.len() + usize::from(piece.has_overflow);
+        let own = found.len() + usize::from(has_overflow);
         let mut file = self.file.take().map_or_else(|| self.begin(&roots[..roots.len() - own]), Ok)?;
         file.inner_mut().reserve(source.bytes.len());
         let places = file.schema_descr().columns().to_vec();
@@ -65,7 +75,7 @@ impl Joiner {
             source.copy(leaf, place, &mut output)?;
         }
         if places.len() > declared {
-            self.append_discovered(piece, &source, declared, &places[declared..], &mut output)?;
+            self.append_discovered((found, has_overflow), &source, declared, &places[declared..], &mut output)?;
         }
         output.close()?;
         Ok(std::mem::take(self.file.insert(file).inner_mut()).into())
@@ -81,18 +91,18 @@ impl Joiner {
 
     fn append_discovered(
         &self,
-        piece: &Piece,
+        (found, has_overflow): (&[Found], bool),
         source: &Encoded,
         first_leaf: usize,
         places: &[ColumnDescPtr],
         output: &mut SerializedRowGroupWriter<'_, Vec<u8>>,
     ) -> Result<()> {
         let mut by_column = HashMap::<Option<i32>, Vec<(&Found, usize)>>::new();
-        for (found, leaf) in piece.found.iter().zip(first_leaf..) {
+        for (found, leaf) in found.iter().zip(first_leaf..) {
             by_column.entry(self.bound[found].as_ref().map(|column| column.field_id)).or_default().push((found, leaf));
         }
         let (rows, mut encoder, mut nulls) =
-            (piece.rows as usize, Encoder::new()?, HashMap::<ColumnType, Encoded>::new());
+            (source.footer.row_group(0).num_rows() as usize, Encoder::new()?, HashMap::<ColumnType, Encoded>::new());
         let mut encode = |array: ArrayRef| {
             let schema = Schema::new(vec![Field::new("values", array.data_type().clone(), true)]);
             Encoded::new(encoder.piece(&RecordBatch::try_new(Arc::new(schema), vec![array])?)?.into())
@@ -110,12 +120,12 @@ impl Joiner {
                 }
             }
         }
-        let (Some(place), own) = (places.get(self.added.len()), first_leaf + piece.found.len()) else { return Ok(()) };
+        let (Some(place), own) = (places.get(self.added.len()), first_leaf + found.len()) else { return Ok(()) };
         let homeless = source.decode_found(by_column.get(&None).map_or(&[], Vec::as_slice))?;
-        if homeless.is_empty() && piece.has_overflow {
+        if homeless.is_empty() && has_overflow {
             return source.copy(own, place, output);
         }
-        let before = source.decode(piece.has_overflow.then_some(own))?;
+        let before = source.decode(has_overflow.then_some(own))?;
         encode(convert::overflow(&homeless, before.first(), rows))?.copy(0, place, output)
     }
 

@@ -6,6 +6,7 @@
 mod coded;
 mod encode;
 mod join;
+mod output;
 mod runs;
 mod scribe;
 #[cfg(test)]
@@ -14,7 +15,10 @@ mod upload;
 
 use std::io;
 
+pub use encode::Encoder;
+pub use join::Joiner;
 use millrace_common::protocol::Service;
+pub use output::Output;
 pub use runs::{Piece, Runs, write_atomically};
 pub use scribe::{Job, Scribe};
 pub use upload::Uploader;

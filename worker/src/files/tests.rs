@@ -30,7 +30,7 @@ fn buffer_of(values: &[String]) -> (Buffer, Table) {
         "ioConfig": {"topic": "t", "inputFormat": {"type": "json"}, "consumerProperties": {"bootstrap.servers": "a:1"}}
     }));
     let (spec, mut table) = (spec.unwrap().spec, Table::default());
-    let recipe = Recipe { columns: table.bind(&Blueprint::read(&spec.schema).unwrap().declared), spec };
+    let recipe = Recipe { columns: table.bind(&Blueprint::read(&spec.schema).unwrap().declared), spec, rollup: None };
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     let mut decoder = Decoder::new(recipe.into(), runtime.handle().clone()).unwrap();
     let mut buffer = decoder.buffer();

@@ -8,22 +8,18 @@ use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, stream};
 use millrace_common::http::causes;
 use millrace_common::protocol::{Content, DataFile, MOST_COLUMN_CHUNKS, Service};
-use millrace_common::storage::{Checksum, Owner, Storage};
+use millrace_common::statistics::{self, ColumnStatistics};
+use millrace_common::storage::{Owner, Storage};
 use millrace_common::table::{Column, Found};
-use object_store::buffered::BufWriter;
-use object_store::path::Path;
-use tokio::io::AsyncWriteExt;
 use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
-use super::Runs;
 use super::join::{Bound, Joiner};
 use super::runs::Piece;
+use super::{Output, Runs};
 use crate::task::{Setback, Upload};
 
 const LARGEST_FILE_BYTES: u64 = 512 << 20;
-/// The least that S3 takes.
-const PART_BYTES: usize = 5 << 20;
 /// Files up to this size go several at a time, since each costs a round trip and little memory.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
 const SMALL_FILES_AT_ONCE: usize = 8;
@@ -82,22 +78,16 @@ impl Uploader {
     }
 
     async fn file(&self, path: String, pieces: Vec<Piece>, bound: Arc<Bound>) -> Result<DataFile> {
-        let object = BufWriter::with_capacity(self.storage.objects().clone(), Path::from(path.as_str()), PART_BYTES);
-        let mut output = Output { object: object.with_max_concurrency(2), checksum: Checksum::default(), bytes: 0 };
+        let mut output = Output::new(&self.storage, path);
         let (content, rows) = (pieces[0].content, pieces.iter().map(|piece| piece.rows).sum());
-        if let Err(error) = self.copy(pieces, bound, &mut output).await {
-            // This drops the parts of an object that does not exist yet. A finished one is never deleted here.
-            let _ = output.object.abort().await;
-            return Err(error);
+        match self.copy(pieces, bound, &mut output).await {
+            Ok(statistics) => output.finish(content, rows, statistics).await.map_err(|error| self.waiting(&error)),
+            Err(error) => Err(output.abort(error).await),
         }
-        output.object.shutdown().await.map_err(|error| self.waiting(&error))?;
-        let (storage, written) = (self.storage.clone(), path.clone());
-        let synced = spawn_blocking(move || storage.sync(&written)).await.map_err(io::Error::other).flatten();
-        synced.map_err(|error| self.waiting(&error))?;
-        Ok(DataFile { path, content, rows, bytes: output.bytes, checksum: output.checksum.finish() })
     }
 
-    async fn copy(&self, pieces: Vec<Piece>, bound: Arc<Bound>, output: &mut Output) -> Result<()> {
+    async fn copy(&self, pieces: Vec<Piece>, bound: Arc<Bound>, output: &mut Output) -> Result<Vec<ColumnStatistics>> {
+        let mut tail = Bytes::new();
         let (mut joiner, alone) = (Joiner::new(&pieces, bound), matches!(&pieces[..], [only] if only.found.is_empty()));
         for piece in pieces {
             if self.cancel.is_cancelled() {
@@ -108,31 +98,21 @@ impl Uploader {
                 let bytes = runs.read(sequence, &piece)?;
                 Ok((if alone { bytes } else { joiner.append(&piece, bytes).map_err(io::Error::other)? }, joiner))
             });
-            let bytes;
-            (bytes, joiner) = next.await?;
-            output.put(bytes).await.map_err(|error| self.waiting(&error))?;
+            (tail, joiner) = next.await?;
+            output.put(tail.clone()).await.map_err(|error| self.waiting(&error))?;
         }
-        let footer = blocking(move || joiner.finish().map_err(io::Error::other)).await?;
-        output.put(footer).await.map_err(|error| self.waiting(&error))
+        let (footer, statistics) = blocking(move || {
+            let footer = joiner.finish()?;
+            Ok((footer.clone(), statistics::of_footer(if alone { &tail } else { &footer })?))
+        })
+        .await?;
+        output.put(footer).await.map_err(|error| self.waiting(&error))?;
+        Ok(statistics)
     }
 
     fn waiting(&self, error: &(dyn std::error::Error + 'static)) -> Setback {
         let (url, cause) = (self.storage.url(), causes(error));
         Setback::Waiting(Service::Storage, format!("waiting for the object store at {url}: {cause}"))
-    }
-}
-
-struct Output {
-    object: BufWriter,
-    checksum: Checksum,
-    bytes: u64,
-}
-
-impl Output {
-    async fn put(&mut self, bytes: Bytes) -> object_store::Result<()> {
-        self.checksum.add(&bytes);
-        self.bytes += bytes.len() as u64;
-        self.object.put(bytes).await
     }
 }
 

@@ -17,6 +17,9 @@ pub struct Mark {
     pub cursor: Offsets,
     /// Of the last record that this sequence has read of each partition.
     pub anchors: PerPartition<Anchor>,
+    /// The latest event time of each partition.
+    #[serde(default)]
+    pub newest: PerPartition<i64>,
     pub counts: Counts,
     /// Rows by the start of their time chunk.
     pub chunk_rows: BTreeMap<i64, u64>,
@@ -125,6 +128,9 @@ impl Held {
         let mark = &mut self.mark;
         mark.cursor.insert(partition.clone(), to);
         mark.anchors.extend(tally.anchor.map(|anchor| (partition.clone(), anchor)));
+        if let Some(time) = tally.newest.max(mark.newest.get(partition).copied()) {
+            mark.newest.insert(partition.clone(), time);
+        }
         mark.counts += tally.counts;
         mark.pieces += tally.pieces;
         for (chunk, rows) in &tally.chunk_rows {

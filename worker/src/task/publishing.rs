@@ -72,6 +72,7 @@ impl Task {
                     end: oldest.mark.cursor.clone(),
                     counts: oldest.mark.counts,
                     anchors: oldest.mark.anchors.clone(),
+                    newest: oldest.mark.newest.clone(),
                     storage: plan.storage.clone(),
                     files,
                 };

@@ -1,0 +1,163 @@
+//! What a table's manifests say of a file's columns, taken from its Parquet footer.
+//!
+//! Readers skip files by these bounds, so a wrong one would hide rows. Where a bound is in doubt there is none.
+
+use std::cmp::Ordering;
+
+use parquet::basic::{ConvertedType, Type};
+use parquet::errors::{ParquetError, Result};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader};
+use serde::{Deserialize, Serialize};
+
+use crate::table::FIRST_USER_FIELD_ID;
+
+/// Beside millrace's own. It keeps the manifests and the commits of wide tables small.
+pub const MOST_COLUMNS: usize = 100;
+const MOST_TEXT_CHARS: usize = 32;
+
+/// Stored in SQL for each file, hence the short names.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ColumnStatistics {
+    pub id: i32,
+    pub bytes: u64,
+    pub nulls: Option<u64>,
+    pub bounds: Option<(Bound, Bound)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Bound {
+    /// A whole number, a boolean, a date or a time, or the bits of a floating-point number as a double.
+    Number(i64),
+    Text(String),
+}
+
+/// `tail` is the end of a Parquet file, with all of its footer.
+pub fn of_footer(tail: &[u8]) -> Result<Vec<ColumnStatistics>> {
+    let footer = tail.split_last_chunk::<8>().and_then(|(rest, [a, b, c, d, ..])| {
+        rest.get(rest.len().checked_sub(u32::from_le_bytes([*a, *b, *c, *d]) as usize)?..)
+    });
+    let footer = ParquetMetaDataReader::decode_metadata(footer.ok_or(ParquetError::EOF("no footer".into()))?)?;
+    let leaves = footer.file_metadata().schema_descr().columns().iter().enumerate();
+    let flat = leaves.filter(|(_, leaf)| leaf.max_rep_level() == 0 && leaf.self_type().get_basic_info().has_id());
+    let mut users = 0;
+    let ids = flat.map(|(index, leaf)| (index, leaf.self_type().get_basic_info().id())).filter(|(_, id)| {
+        users += usize::from(*id >= FIRST_USER_FIELD_ID);
+        *id < FIRST_USER_FIELD_ID || users <= MOST_COLUMNS
+    });
+    let column = |(index, id)| {
+        let chunks: Vec<_> = footer.row_groups().iter().map(|group| group.column(index)).collect();
+        ColumnStatistics {
+            id,
+            bytes: chunks.iter().map(|chunk| chunk.compressed_size().unsigned_abs()).sum(),
+            nulls: chunks.iter().map(|chunk| chunk.statistics()?.null_count_opt()).sum(),
+            bounds: bounds(&chunks),
+        }
+    };
+    Ok(ids.map(column).collect())
+}
+
+fn bounds(chunks: &[&ColumnChunkMetaData]) -> Option<(Bound, Bound)> {
+    let is_float = matches!(chunks.first()?.column_type(), Type::FLOAT | Type::DOUBLE);
+    let order = |a: &Bound, b: &Bound| match (a, b) {
+        (Bound::Number(a), Bound::Number(b)) if is_float => float_of(*a).total_cmp(&float_of(*b)),
+        (Bound::Number(a), Bound::Number(b)) => a.cmp(b),
+        (Bound::Text(a), Bound::Text(b)) => a.cmp(b),
+        _ => Ordering::Equal,
+    };
+    let (mut lows, mut highs) = (Vec::new(), Vec::new());
+    for chunk in chunks {
+        let found = chunk.statistics()?;
+        if found.null_count_opt() != Some(chunk.num_values().unsigned_abs()) {
+            lows.push(decode(chunk, found.min_bytes_opt()?)?);
+            highs.push(decode(chunk, found.max_bytes_opt()?)?);
+        }
+    }
+    match (lows.into_iter().min_by(order)?, highs.into_iter().max_by(order)?) {
+        (Bound::Text(low), Bound::Text(high)) => {
+            Some((Bound::Text(low.chars().take(MOST_TEXT_CHARS).collect()), Bound::Text(rounded_up(&high)?)))
+        }
+        numbers => Some(numbers),
+    }
+}
+
+fn decode(chunk: &ColumnChunkMetaData, bytes: &[u8]) -> Option<Bound> {
+    let float = |number: f64| (!number.is_nan()).then_some(number.to_bits() as i64);
+    Some(Bound::Number(match chunk.column_type() {
+        Type::BOOLEAN => (*bytes.first()?).into(),
+        Type::INT32 => i32::from_le_bytes(bytes.try_into().ok()?).into(),
+        Type::INT64 => i64::from_le_bytes(bytes.try_into().ok()?),
+        Type::FLOAT => float(f32::from_le_bytes(bytes.try_into().ok()?).into())?,
+        Type::DOUBLE => float(f64::from_le_bytes(bytes.try_into().ok()?))?,
+        _ if chunk.column_descr().converted_type() == ConvertedType::UTF8 => {
+            return String::from_utf8(bytes.to_vec()).ok().map(Bound::Text);
+        }
+        _ => return None,
+    }))
+}
+
+/// The number whose bits a [`Bound::Number`] holds.
+pub fn float_of(bits: i64) -> f64 {
+    f64::from_bits(bits as u64)
+}
+
+/// A short text that is not before `text`.
+fn rounded_up(text: &str) -> Option<String> {
+    let Some((cut, _)) = text.char_indices().nth(MOST_TEXT_CHARS) else { return Some(text.to_owned()) };
+    let mut short = text[..cut].to_owned();
+    loop {
+        if let Some(next) = (short.pop()?..=char::MAX).nth(1) {
+            short.push(next);
+            return Some(short);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow_array::{ArrayRef, Float64Array, RecordBatch, StringArray};
+    use arrow_schema::Schema;
+    use parquet::arrow::ArrowWriter;
+    use parquet::file::properties::WriterProperties;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// Of a file with two rows in each row group.
+    fn statistics(values: ArrayRef) -> ColumnStatistics {
+        let schema = Arc::new(Schema::new(vec![crate::table::field(11, "a", values.data_type().clone(), true)]));
+        let properties = WriterProperties::builder().set_max_row_group_row_count(Some(2)).build();
+        let mut writer = ArrowWriter::try_new(Vec::new(), schema.clone(), Some(properties)).unwrap();
+        writer.write(&RecordBatch::try_new(schema, vec![values]).unwrap()).unwrap();
+        of_footer(&writer.into_inner().unwrap()).unwrap().remove(0)
+    }
+
+    proptest! {
+        #[test]
+        fn bounds_hold_every_text(texts in prop::collection::vec(prop::option::of("[a\u{D7FF}\u{10FFFF}]{0,70}"), 1..7)) {
+            let found = statistics(Arc::new(StringArray::from(texts.clone())));
+            prop_assert_eq!(found.nulls, Some(texts.iter().filter(|text| text.is_none()).count() as u64));
+            match found.bounds {
+                Some((Bound::Text(low), Bound::Text(high))) => {
+                    prop_assert!(texts.iter().flatten().all(|text| (&low..=&high).contains(&text)));
+                }
+                _ => {
+                    let cannot_rise = |text: &String| text.starts_with(char::MAX);
+                    prop_assert!(texts.iter().all(Option::is_none) || texts.iter().flatten().any(cannot_rise));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn no_bound_is_nan_and_both_zeros_lie_within() {
+        let bounds = |values: &[f64]| statistics(Arc::new(Float64Array::from(values.to_vec()))).bounds;
+        let both =
+            |low: f64, high: f64| Some((Bound::Number(low.to_bits() as i64), Bound::Number(high.to_bits() as i64)));
+        assert_eq!(bounds(&[-1.0, f64::NAN, -7.5, f64::INFINITY]), both(-7.5, f64::INFINITY));
+        assert_eq!(bounds(&[0.0]), both(-0.0, 0.0));
+        assert_eq!(bounds(&[1.0, 2.0, f64::NAN, f64::NAN]), None);
+    }
+}

@@ -1,0 +1,78 @@
+//! Rolling up rows that were stored before, by the same rules as when they were read.
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::{Float32Type, Float64Type, Int64Type, TimestampMicrosecondType};
+use arrow_array::{Array, RecordBatch, UInt32Array};
+use arrow_schema::{ArrowError, DataType, Schema};
+use arrow_select::take::take_record_batch;
+use millrace_common::kinds::ColumnType;
+use millrace_common::merge::Aggregate;
+use millrace_common::table::field_id;
+
+use super::rollup::{Amount, Measure, Metric};
+
+/// Each metric's slots are the places of its columns.
+pub struct Reroll(Vec<Metric>);
+
+impl Reroll {
+    pub fn new(schema: &Schema, aggregates: &[Aggregate]) -> Result<Reroll, ArrowError> {
+        let unfit = |id| ArrowError::SchemaError(format!("the metric in field {id} is missing or of another type"));
+        let place = |id| schema.fields().iter().position(|field| field_id(field) == Some(id)).ok_or_else(|| unfit(id));
+        let metric = |&Aggregate { operation, field_id, time_field_id }: &Aggregate| {
+            let (slot, time_slot) = (place(field_id)?, time_field_id.map(place).transpose()?);
+            let kinds = [ColumnType::LONG, ColumnType::DOUBLE, ColumnType::FLOAT, ColumnType::STRING];
+            let kind = kinds.into_iter().find(|kind| kind.arrow(0) == *schema.field(slot).data_type());
+            Ok(Metric { operation, kind: kind.ok_or_else(|| unfit(field_id))?, slot, time_slot, most_bytes: 0 })
+        };
+        aggregates.iter().map(metric).collect::<Result<_, _>>().map(Reroll)
+    }
+
+    /// Whether a column is among those that rows must share to become one.
+    pub fn is_key(&self, place: usize) -> bool {
+        self.0.iter().all(|metric| metric.slot != place && metric.time_slot != Some(place))
+    }
+
+    /// Merges each row for which `repeats` holds into the one before it.
+    pub fn apply(&self, batch: &RecordBatch, repeats: impl Fn(usize) -> bool) -> Result<RecordBatch, ArrowError> {
+        let (metrics, mut kept, mut measures) = (&self.0, Vec::new(), Vec::<Measure>::new());
+        for row in 0..batch.num_rows() {
+            let at = measures.len();
+            measures.extend(metrics.iter().map(|metric| measure(metric, batch, row)));
+            let pairs = || metrics.iter().zip(&measures[at - metrics.len()..]).zip(&measures[at..]);
+            if row > 0 && repeats(row) && pairs().all(|((metric, old), new)| metric.can_merge(old, new)) {
+                let news = measures.split_off(at);
+                let olds = &mut measures[at - metrics.len()..];
+                metrics.iter().zip(olds).zip(news).for_each(|((metric, old), new)| metric.merge(old, new));
+            } else {
+                kept.push(row as u32);
+            }
+        }
+        if kept.len() == batch.num_rows() {
+            return Ok(batch.clone());
+        }
+        let mut columns = take_record_batch(batch, &UInt32Array::from(kept))?.columns().to_vec();
+        for (at, metric) in metrics.iter().enumerate() {
+            let built = metric.finish(measures[at..].iter().step_by(metrics.len()));
+            for (place, array) in [metric.slot].into_iter().chain(metric.time_slot).zip(built) {
+                columns[place] = match array.as_any_dictionary_opt() {
+                    Some(coded) => arrow_select::take::take(coded.values(), coded.keys(), None)?,
+                    None => array,
+                };
+            }
+        }
+        RecordBatch::try_new(batch.schema(), columns)
+    }
+}
+
+fn measure(metric: &Metric, batch: &RecordBatch, row: usize) -> Measure {
+    let values = batch.column(metric.slot);
+    let amount = match values.data_type() {
+        _ if values.is_null(row) => Amount::Null,
+        DataType::Int64 => Amount::Long(values.as_primitive::<Int64Type>().value(row)),
+        DataType::Float64 => Amount::Double(values.as_primitive::<Float64Type>().value(row)),
+        DataType::Float32 => Amount::Double(values.as_primitive::<Float32Type>().value(row).into()),
+        _ => Amount::Text(values.as_string::<i32>().value(row).into()),
+    };
+    let times = metric.time_slot.and_then(|place| batch.column(place).as_primitive_opt::<TimestampMicrosecondType>());
+    Measure(amount, times.map_or(0, |times| times.value(row)))
+}

@@ -1,0 +1,292 @@
+//! Druid's coordinator routes: listing segments, and marking them unused or used.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::body::Bytes;
+use axum::extract::{Path, Query};
+use axum::response::Response;
+use axum::routing::{delete, get, post};
+use axum::{Json, Router};
+use millrace_common::http::parse_body;
+use millrace_common::names::quote;
+use millrace_common::protocol::Refusal;
+use millrace_common::time::{Interval, Period, TimestampFormat, Zone, iso};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::paging::Paging;
+use super::{Flags, Reply, Supervisor, tables};
+use crate::store::{DataSource, FileEntry, FileState, Marking, Selection};
+
+const UNUSE: Marking = (FileState::Live, FileState::Unused);
+const USE: Marking = (FileState::Unused, FileState::Live);
+const ALL_TIME: Interval = Interval { start: i64::MIN, end: i64::MAX };
+/// In a reply that is built whole.
+const MAX_NESTED_SEGMENTS: usize = 20_000;
+const MAX_LISTED: usize = 1000;
+
+pub fn routes() -> Router {
+    let all = Selection::Within(ALL_TIME);
+    let routes = Router::new()
+        .route("/metadata/datasources", get(data_sources))
+        .route("/metadata/datasources/{name}/segments", get(list).post(overlapping))
+        .route("/metadata/datasources/{name}/segments/{segment}", get(one))
+        .route("/metadata/datasources/{name}/unusedSegments", get(unused))
+        .route("/metadata/segments", get(of_many))
+        .route("/datasources", get(data_sources))
+        .route(
+            "/datasources/{name}",
+            delete(move |at, Path(name)| mark(at, name, vec![all], UNUSE))
+                .post(move |at, Path(name)| mark(at, name, vec![all], USE)),
+        )
+        .route("/datasources/{name}/segments", get(list))
+        .route(
+            "/datasources/{name}/segments/{segment}",
+            get(one).delete(|at, path| mark_one(at, path, UNUSE)).post(|at, path| mark_one(at, path, USE)),
+        )
+        .route("/datasources/{name}/intervals", get(intervals))
+        .route("/datasources/{name}/intervals/{interval}", delete(destroy))
+        .route("/datasources/{name}/markUnused", post(|at, path, body| mark_listed(at, path, body, UNUSE)))
+        .route("/datasources/{name}/markUsed", post(|at, path, body| mark_listed(at, path, body, USE)));
+    Router::new().nest("/druid/coordinator/v1", routes)
+}
+
+/// All segments of a data source share one version, as those that Druid appends to a chunk do.
+pub fn id(source: &DataSource, entry: &FileEntry) -> String {
+    let chunk = entry.file.content.chunk().unwrap_or_default();
+    format!(
+        "{}_{}_{}_{}_{}",
+        source.name,
+        iso(chunk.start),
+        iso(chunk.end),
+        iso(source.created_millis * 1000),
+        entry.number
+    )
+}
+
+pub fn number(id: &str) -> Option<u64> {
+    id.rsplit_once('_')?.1.parse().ok()
+}
+
+/// Writes a data source's segments as Druid does.
+struct Describer {
+    source: DataSource,
+    root: String,
+    dimensions: String,
+    metrics: String,
+}
+
+impl Describer {
+    async fn new(supervisor: &Supervisor, name: &str) -> Reply<Describer> {
+        let ((source, _), owned) = (tables::known(supervisor, name).await?, name.to_owned());
+        let metrics = supervisor.inspect(move |brain| {
+            let specs =
+                brain.writers_of(&owned).map(|pipeline| &pipeline.state().spec().schema.document["metricsSpec"]);
+            let entries = specs.filter_map(Value::as_array).flatten();
+            let names = entries.filter_map(|entry| entry["name"].as_str().or(entry["aggregator"]["name"].as_str()));
+            Ok(names.map(str::to_owned).collect::<Vec<_>>())
+        });
+        let (metrics, table) = (metrics.await?, supervisor.tables.get(name).await?);
+        let names = |are_metrics: bool| {
+            let columns =
+                table.columns().iter().filter(|column| metrics.contains(&column.dimension.name) == are_metrics);
+            columns.map(|column| column.name.as_str()).collect::<Vec<_>>().join(",")
+        };
+        Ok(Describer {
+            source,
+            root: supervisor.storage.url().to_owned(),
+            dimensions: names(false),
+            metrics: names(true),
+        })
+    }
+
+    fn describe(&self, entry: &FileEntry, in_full: bool) -> Value {
+        if !in_full {
+            return id(&self.source, entry).into();
+        }
+        json!({
+            "dataSource": self.source.name,
+            "interval": entry.file.content.chunk().map(|chunk| chunk.to_string()),
+            "version": iso(self.source.created_millis * 1000),
+            "loadSpec": {"type": "parquet", "path": format!("{}/{}", self.root, entry.file.path)},
+            "dimensions": self.dimensions,
+            "metrics": self.metrics,
+            "shardSpec": {"type": "numbered", "partitionNum": entry.number, "partitions": 0},
+            "binaryVersion": 9,
+            "size": entry.file.bytes,
+            "totalRows": entry.file.rows,
+            "identifier": id(&self.source, entry),
+        })
+    }
+}
+
+async fn data_sources(supervisor: Supervisor, flags: Flags) -> Reply {
+    let (mut found, mut room) = (Vec::new(), MAX_NESTED_SEGMENTS);
+    for source in supervisor.store.data_sources().await? {
+        let has = async |state| supervisor.store.has_segments(&source.name, state).await;
+        if !(has(FileState::Live).await? || flags.has("includeUnused") && has(FileState::Unused).await?) {
+            continue;
+        } else if !flags.has("full") {
+            found.push(source.name.into());
+            continue;
+        }
+        let (describer, entries) = (
+            Describer::new(&supervisor, &source.name).await?,
+            supervisor.store.live_after(&source, "rows", 0, room as u64 + 1).await?,
+        );
+        let too_many =
+            || Refusal::Invalid(format!("there are over {MAX_NESTED_SEGMENTS} segments; use /metadata/segments"));
+        room = room.checked_sub(entries.len()).ok_or_else(too_many)?;
+        let segments: Value = entries.iter().map(|entry| describer.describe(entry, true)).collect();
+        found.push(json!({"name": source.name, "properties": {"created": iso(source.created_millis * 1000)}, "segments": segments}));
+    }
+    Ok(Json(found.into()))
+}
+
+/// The segments of these data sources, one after another, that are in a state and overlap an interval.
+async fn stream(
+    supervisor: Supervisor,
+    names: &[String],
+    state: FileState,
+    within: Vec<Interval>,
+    in_full: bool,
+) -> Reply<Response> {
+    let mut describers = Vec::new();
+    for name in names {
+        describers.push(Describer::new(&supervisor, name).await?);
+    }
+    let shared = Arc::new((supervisor, describers, within));
+    let page = move |(at, after): (usize, u64), limit| {
+        let shared = shared.clone();
+        async move {
+            let (supervisor, describers, within) = &*shared;
+            let Some(describer) = describers.get(at) else { return Ok((Vec::new(), None)) };
+            let entries = match state {
+                FileState::Live => supervisor.store.live_after(&describer.source, "rows", after, limit).await?,
+                _ => supervisor.store.unused_after(&describer.source.name, after, limit).await?,
+            };
+            let overlaps = |chunk: Interval| within.iter().any(|one| one.start < chunk.end && chunk.start < one.end);
+            let wanted = entries.iter().filter(|entry| entry.file.content.chunk().is_some_and(overlaps));
+            let next = entries.last().map_or((at + 1, 0), |last| (at, last.number));
+            Ok((wanted.map(|entry| describer.describe(entry, in_full)).collect(), Some(next)))
+        }
+    };
+    Paging::default().list((0, 0), page).await
+}
+
+async fn list(supervisor: Supervisor, Path(name): Path<String>, flags: Flags) -> Reply<Response> {
+    stream(supervisor, &[name], FileState::Live, vec![ALL_TIME], flags.has("full")).await
+}
+
+async fn unused(supervisor: Supervisor, Path(name): Path<String>) -> Reply<Response> {
+    stream(supervisor, &[name], FileState::Unused, vec![ALL_TIME], true).await
+}
+
+async fn overlapping(supervisor: Supervisor, Path(name): Path<String>, flags: Flags, body: Bytes) -> Reply<Response> {
+    let intervals = at_most(parse_body(&body)?)?.iter().map(|text| interval(text)).collect::<Reply<_>>()?;
+    stream(supervisor, &[name], FileState::Live, intervals, flags.has("full")).await
+}
+
+async fn of_many(supervisor: Supervisor, Query(pairs): Query<Vec<(String, String)>>) -> Reply<Response> {
+    let wanted: Vec<&String> = pairs.iter().filter(|(key, _)| key == "datasources").map(|(_, name)| name).collect();
+    let all = supervisor.store.data_sources().await?.into_iter().map(|source| source.name);
+    let names: Vec<String> = all.filter(|name| wanted.is_empty() || wanted.contains(&name)).collect();
+    stream(supervisor, &names, FileState::Live, vec![ALL_TIME], true).await
+}
+
+async fn find(supervisor: &Supervisor, source: &DataSource, segment: &str) -> Reply<Option<FileEntry>> {
+    let found = supervisor.store.segment(&source.name, number(segment).unwrap_or(0)).await?;
+    Ok(found.filter(|entry| id(source, entry) == segment))
+}
+
+async fn one(supervisor: Supervisor, Path((name, segment)): Path<(String, String)>, flags: Flags) -> Reply {
+    let describer = Describer::new(&supervisor, &name).await?;
+    let is_shown = |entry: &FileEntry| {
+        entry.state == FileState::Live || entry.state == FileState::Unused && flags.has("includeUnused")
+    };
+    let found = find(&supervisor, &describer.source, &segment).await?.filter(is_shown);
+    let unknown = || {
+        Refusal::NotFound(format!(
+            "there is no used segment {}; it may have been merged, so list them again",
+            quote(&segment)
+        ))
+    };
+    Ok(Json(describer.describe(&found.ok_or_else(unknown)?, true)))
+}
+
+async fn intervals(supervisor: Supervisor, Path(name): Path<String>) -> Reply {
+    tables::known(&supervisor, &name).await?;
+    Ok(Json(supervisor.store.chunks(&name).await?.iter().map(Interval::to_string).collect()))
+}
+
+fn at_most(texts: Vec<String>) -> Reply<Vec<String>> {
+    let too_many = Refusal::Invalid(format!("the list has over {MAX_LISTED} entries; send it in parts"));
+    if texts.len() <= MAX_LISTED { Ok(texts) } else { Err(too_many) }
+}
+
+/// Two times, or a time and a period on either side. In a path `_` stands for the slash.
+fn interval(text: &str) -> Reply<Interval> {
+    let time = |text: &str| TimestampFormat::Iso.text(text).ok();
+    let shifted = |from, period, count| Period::parse(period)?.shift(time(from)?, count, &Zone::UTC);
+    let found = text.split_once(['/', '_']).and_then(|(start, end)| {
+        let (first, last) =
+            (time(start).or_else(|| shifted(end, start, -1))?, time(end).or_else(|| shifted(start, end, 1))?);
+        (first <= last).then_some(Interval { start: first, end: last })
+    });
+    found.ok_or_else(|| Refusal::Invalid(format!("{} is no interval; write it as 2024-03-05/2024-03-06", quote(text))))
+}
+
+async fn mark(supervisor: Supervisor, name: String, selections: Vec<Selection>, marking: Marking) -> Reply {
+    tables::known(&supervisor, &name).await?;
+    let mut changed = 0;
+    for selection in selections {
+        changed += supervisor.store.mark(supervisor.epoch, &name, selection, marking).await?;
+    }
+    supervisor.lake.nudge(&name);
+    // The change stands, whether or not the table shows it by then.
+    let _ = tokio::time::timeout(Duration::from_secs(10), tables::readable(&supervisor, &name)).await;
+    Ok(Json(json!({"numChangedSegments": changed})))
+}
+
+async fn mark_ids(supervisor: Supervisor, name: String, segments: &[String], marking: Marking) -> Reply {
+    let ((source, _), mut selections) = (tables::known(&supervisor, &name).await?, Vec::new());
+    for segment in segments {
+        selections.extend(find(&supervisor, &source, segment).await?.map(|entry| Selection::Segment(entry.number)));
+    }
+    mark(supervisor, name, selections, marking).await
+}
+
+async fn mark_one(supervisor: Supervisor, Path((name, segment)): Path<(String, String)>, marking: Marking) -> Reply {
+    let Json(reply) = mark_ids(supervisor, name, &[segment], marking).await?;
+    Ok(Json(json!({"segmentStateChanged": reply["numChangedSegments"] != 0})))
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Listed {
+    interval: Option<String>,
+    segment_ids: Option<Vec<String>>,
+    versions: Option<Vec<String>>,
+}
+
+async fn mark_listed(supervisor: Supervisor, Path(name): Path<String>, body: Bytes, marking: Marking) -> Reply {
+    let Listed { interval: text, segment_ids, versions } = parse_body(&body)?;
+    match (text, segment_ids.filter(|ids| !ids.is_empty())) {
+        (Some(text), None) => {
+            let (within, version) =
+                (interval(&text)?, iso(tables::known(&supervisor, &name).await?.0.created_millis * 1000));
+            let selection =
+                versions.is_none_or(|listed| listed.contains(&version)).then_some(Selection::Within(within));
+            mark(supervisor, name, selection.into_iter().collect(), marking).await
+        }
+        (None, Some(ids)) => mark_ids(supervisor, name, &at_most(ids)?, marking).await,
+        _ => Err(Refusal::Invalid("the body must have either an interval or a list of segmentIds".into())),
+    }
+}
+
+/// Their objects go once no snapshot has them and the grace period has passed.
+async fn destroy(supervisor: Supervisor, Path((name, text)): Path<(String, String)>) -> Reply<()> {
+    let selection = Selection::Within(interval(&text)?);
+    mark(supervisor, name, vec![selection], (FileState::Unused, FileState::Expired)).await.map(drop)
+}

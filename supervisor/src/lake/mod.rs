@@ -1,0 +1,219 @@
+//! What follows the ledger: each data source's Iceberg tables, and the compaction of its files.
+//!
+//! None of it is on the path of a commit. It reads what SQL holds, so a crash or an outage only delays it.
+
+mod expiry;
+mod layout;
+pub mod litter;
+mod manifests;
+pub mod merges;
+mod outside;
+mod own;
+mod planner;
+mod snapshot;
+mod tracker;
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use iceberg::spec::TableMetadata;
+use merges::Merges;
+use millrace_common::http::causes;
+use millrace_common::protocol::Refusal;
+use millrace_common::spec::TableConfig;
+use millrace_common::time::{Moment, now};
+pub use outside::check_settings;
+pub use snapshot::WATERMARK;
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+use tracker::Tracker;
+
+use crate::brain::{Brain, Pipeline, watermark};
+use crate::driver::{Active, stepped_down};
+use crate::state::Mode;
+use crate::store::{Follower, StoreError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Trouble {
+    /// A metadata file is missing or unreadable.
+    #[error("{0}")]
+    Damaged(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+macro_rules! trouble_from {
+    ($($error:ty),*) => {
+        $(impl From<$error> for Trouble {
+            fn from(error: $error) -> Trouble {
+                Trouble::Other(causes(&error))
+            }
+        })*
+    };
+}
+
+trouble_from!(StoreError, Refusal, iceberg::Error, object_store::Error, serde_json::Error, std::io::Error);
+
+type Result<T> = std::result::Result<T, Trouble>;
+
+/// For work that would hold up the calls of checkpoint rounds.
+async fn aside<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(std::io::Error::from)?
+}
+
+#[derive(Default)]
+pub struct Lake {
+    keepers: Mutex<BTreeMap<String, Arc<Keeper>>>,
+    has_grown: Notify,
+    pub merges: Merges,
+}
+
+/// The meeting place of all that looks after one data source.
+#[derive(Default)]
+pub struct Keeper {
+    pub name: String,
+    /// When its files or its specs last may have changed.
+    changed: watch::Sender<Moment>,
+    /// The version that a caller waits for.
+    awaited: watch::Sender<u64>,
+    progress: [watch::Sender<Progress>; 3],
+    must_rebuild: [AtomicBool; 3],
+}
+
+#[derive(Clone, Default)]
+pub struct Progress {
+    /// The data source's version that the table has caught up with. One that does not exist needs none.
+    pub reached: Option<u64>,
+    pub view: Option<Arc<View>>,
+    /// Why it cannot catch up, and since when.
+    pub trouble: Option<(Moment, String)>,
+    rebuilds: u64,
+}
+
+/// A committed state of an Iceberg table.
+pub struct View {
+    pub metadata: TableMetadata,
+    /// The URI and the text of its metadata file, unless an outside catalog keeps that.
+    pub file: Option<(String, Bytes)>,
+}
+
+/// What the pipelines of a data source ask of it.
+pub struct Outlook {
+    pub config: TableConfig,
+    pub most_rows: u64,
+    /// A mirror has only rejects.
+    pub has_rows: bool,
+    pub pipelines: Vec<String>,
+}
+
+impl Lake {
+    fn keepers(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Keeper>>> {
+        self.keepers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn keeper(&self, data_source: &str) -> Option<Arc<Keeper>> {
+        self.keepers().get(data_source).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<Keeper>> {
+        self.keepers().values().cloned().collect()
+    }
+
+    /// Tells that a stored data source may have changed. It is also looked at now and then unasked.
+    pub fn nudge(&self, data_source: &str) {
+        let keeper = self.keeper(data_source).unwrap_or_else(|| {
+            let new = || Arc::new(Keeper { name: data_source.to_owned(), ..Keeper::default() });
+            let keeper = self.keepers().entry(data_source.to_owned()).or_insert_with(new).clone();
+            self.has_grown.notify_one();
+            keeper
+        });
+        keeper.changed.send_replace(now());
+    }
+}
+
+pub async fn run(active: &Arc<Active>) -> Infallible {
+    let (mut started, mut work) = (std::collections::BTreeSet::new(), JoinSet::new());
+    loop {
+        for keeper in active.lake.all().into_iter().filter(|keeper| started.insert(keeper.name.clone())) {
+            for follower in Follower::ALL {
+                work.spawn(Tracker::new(active.clone(), keeper.clone(), follower).run());
+            }
+            work.spawn(planner::run(active.clone(), keeper));
+        }
+        tokio::select! {
+            () = active.lake.has_grown.notified() => {}
+            Some(ended) = work.join_next() => match ended.expect("upkeep does not panic") {},
+        }
+    }
+}
+
+impl Keeper {
+    pub fn progress(&self, follower: Follower) -> Progress {
+        self.progress[follower as usize].borrow().clone()
+    }
+
+    /// Returns once the table has all that the data source had at `version`.
+    pub async fn catch_up(&self, follower: Follower, version: u64) -> std::result::Result<Progress, Refusal> {
+        self.awaited.send_modify(|awaited| *awaited = version.max(*awaited));
+        let mut progress = self.progress[follower as usize].subscribe();
+        Ok(progress.wait_for(|progress| progress.reached >= Some(version)).await.map_err(stepped_down)?.clone())
+    }
+
+    fn ask_to_rebuild(&self, follower: Follower) {
+        self.must_rebuild[follower as usize].store(true, Ordering::Relaxed);
+        self.changed.send_replace(now());
+    }
+
+    /// Writes the metadata of one of millrace's own tables anew, from SQL alone.
+    pub async fn rebuild(&self, follower: Follower) -> std::result::Result<(), Refusal> {
+        let (before, mut progress) = (self.progress(follower).rebuilds, self.progress[follower as usize].subscribe());
+        self.ask_to_rebuild(follower);
+        progress.wait_for(|progress| progress.rebuilds > before).await.map(drop).map_err(stepped_down)
+    }
+}
+
+impl Active {
+    pub async fn outlook(&self, data_source: &str) -> std::result::Result<Outlook, Refusal> {
+        let name = data_source.to_owned();
+        self.inspect(move |brain| Ok(Outlook::of(brain, &name))).await
+    }
+
+    /// All that it vouches for is in SQL by now.
+    async fn watermark(&self, data_source: &str, config: &TableConfig) -> Result<Option<i64>> {
+        let (name, patience) = (data_source.to_owned(), config.watermark_idle);
+        let times = self.inspect(move |brain| {
+            let writers = brain.writers_of(&name).filter(|one| is_at_work(one) && one.state().spec().mirror.is_none());
+            Ok(watermark(&writers.flat_map(|pipeline| pipeline.event_times(patience, now())).collect::<Vec<_>>()))
+        });
+        let delay = config.watermark_delay.as_micros().try_into().unwrap_or(i64::MAX);
+        let delayed = times.await?.map(|time| time.saturating_sub(delay));
+        Ok(delayed.filter(|time| millrace_common::time::STORABLE.contains(time)))
+    }
+}
+
+fn is_at_work(pipeline: &Pipeline) -> bool {
+    pipeline.state().mode != Mode::Terminated
+}
+
+impl Outlook {
+    /// Terminated pipelines count only if there is no other.
+    fn of(brain: &Brain, data_source: &str) -> Outlook {
+        let all: Vec<&Pipeline> = brain.writers_of(data_source).collect();
+        let any_works = all.iter().any(|pipeline| is_at_work(pipeline));
+        let specs = || all.iter().filter(|one| is_at_work(one) == any_works).map(|pipeline| pipeline.state().spec());
+        Outlook {
+            config: specs().find_map(|spec| spec.table.clone()).unwrap_or_default(),
+            most_rows: specs().map(|spec| spec.tuning.max_rows_per_segment).min().unwrap_or(0),
+            has_rows: all.is_empty() || all.iter().any(|pipeline| pipeline.state().spec().mirror.is_none()),
+            pipelines: all.iter().map(|pipeline| pipeline.state().id.clone()).collect(),
+        }
+    }
+}
+
+/// The time `age` ago, in milliseconds since 1970.
+pub fn millis_ago(age: std::time::Duration) -> i64 {
+    (now().as_millis() as i64).saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX))
+}

@@ -1,0 +1,63 @@
+//! The tables of the built-in catalog. Their metadata is a file in the object store, and SQL says which one is current.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use iceberg::spec::{FormatVersion, SortOrder, TableMetadata, TableMetadataBuilder, UnboundPartitionSpec};
+use millrace_common::names::slug;
+use serde_json::Value;
+use uuid::{Builder, Uuid};
+
+use super::manifests::Shelf;
+use super::{Result, Trouble, layout};
+use crate::store::{DataSource, Follower};
+
+/// The version of the layout of a table's folder, properties and summaries.
+pub const FORMAT: (&str, &str) = ("millrace.format", "1");
+
+/// It stays through a rebuild, since readers refuse a table whose id changes.
+pub fn uuid(source: &DataSource, follower: Follower) -> Uuid {
+    let random = u128::from_str_radix(&source.uid, 16).unwrap_or_default() ^ follower as u128;
+    Builder::from_random_bytes(random.to_be_bytes()).into_uuid()
+}
+
+pub fn empty(shelf: &Shelf, source: &DataSource, follower: Follower) -> Result<TableMetadata> {
+    let properties = [FORMAT, ("write.metadata.previous-versions-max", "5"), ("gc.enabled", "false")];
+    let builder = TableMetadataBuilder::new(
+        layout::first_schema(follower)?,
+        UnboundPartitionSpec::default(),
+        SortOrder::unsorted_order(),
+        shelf.uri(&slug(&source.name)),
+        FormatVersion::V2,
+        HashMap::from(properties.map(|(key, value)| (key.to_owned(), value.to_owned()))),
+    );
+    Ok(builder?.assign_uuid(uuid(source, follower)).build()?.metadata)
+}
+
+pub async fn read(shelf: &Shelf, source: &DataSource, path: &str) -> Result<(TableMetadata, Bytes)> {
+    let parse = |text: &[u8]| Ok((serde_json::from_slice::<TableMetadata>(text)?, Bytes::copy_from_slice(text)));
+    let (metadata, text) = shelf.read(&shelf.uri(path), parse).await?;
+    if metadata.location() != shelf.uri(&slug(&source.name)) {
+        return Err(Trouble::Damaged("the storage root has moved".into()));
+    }
+    Ok((metadata, text))
+}
+
+/// Without the schemas that no snapshot has, and with its lists in the order that people and some readers expect.
+pub fn encode(metadata: TableMetadata) -> Result<(TableMetadata, Bytes)> {
+    let is_used =
+        |id: &i32| *id == metadata.current_schema_id() || metadata.snapshots().any(|one| one.schema_id() == Some(*id));
+    let unused: Vec<i32> = metadata.schemas_iter().map(|schema| schema.schema_id()).filter(|id| !is_used(id)).collect();
+    let metadata = match unused.is_empty() {
+        true => metadata,
+        false => metadata.into_builder(None).remove_schemas(&unused)?.build()?.metadata,
+    };
+    let mut json = serde_json::to_value(&metadata)?;
+    for (list, key) in [("snapshots", "sequence-number"), ("schemas", "schema-id"), ("partition-specs", "spec-id")] {
+        json.get_mut(list)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .for_each(|list| list.sort_by_key(|one| one[key].as_i64()));
+    }
+    Ok((metadata, serde_json::to_vec(&json)?.into()))
+}

@@ -1,0 +1,347 @@
+//! Keeps one Iceberg table in step with its data source.
+//!
+//! The table itself says which version it has, in a property that changes with the snapshot or not at all. After any
+//! failure all that is in memory is dropped and the table is loaded again. So each commit is taken up exactly once.
+
+mod opening;
+
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use iceberg::spec::{MAIN_BRANCH, ManifestFile, TableMetadata, TableMetadataBuilder};
+use millrace_common::protocol::DataFile;
+use millrace_common::spec::TableConfig;
+use millrace_common::time::{Backoff, Moment, TimestampFormat, iso, now};
+use tokio::time::sleep;
+use tracing::{info, warn};
+
+use super::manifests::Shelf;
+use super::outside::Outside;
+use super::snapshot::{Draft, FULL_MANIFEST, VERSION, WATERMARK, version_of};
+use super::{Keeper, Result, Trouble, View, aside, expiry, layout, own};
+use crate::driver::Active;
+use crate::store::{Commit, DataSource, Follower, Following, PipelineOffsets};
+
+/// Commits that come within this time share a snapshot, unless a flush waits.
+const REST: Duration = Duration::from_millis(500);
+/// The watermark and the age of snapshots change without a commit.
+const LOOK_EVERY: Duration = Duration::from_secs(5);
+/// Others may add a tag to an outside table, or drop it.
+const OUTSIDE_FRESH_FOR: Duration = Duration::from_secs(30);
+const COMMITS_AT_ONCE: u64 = 500;
+
+pub struct Tracker {
+    active: Arc<Active>,
+    keeper: Arc<Keeper>,
+    follower: Follower,
+    outside: Option<Outside>,
+    table: Option<Table>,
+    /// Whether SQL is known to keep nothing for an outside table.
+    is_forgotten: bool,
+}
+
+struct Table {
+    source: DataSource,
+    shelf: Shelf,
+    metadata: TableMetadata,
+    /// Those of the current snapshot.
+    manifests: Vec<ManifestFile>,
+    pinned: HashSet<i64>,
+    /// What SQL holds.
+    stored: Following,
+    /// Whether the metadata has changed since it was last stored and shown.
+    is_changed: bool,
+    heard: Moment,
+}
+
+impl Tracker {
+    pub fn new(active: Arc<Active>, keeper: Arc<Keeper>, follower: Follower) -> Tracker {
+        Tracker { active, keeper, follower, outside: None, table: None, is_forgotten: false }
+    }
+
+    pub async fn run(mut self) -> Infallible {
+        let (keeper, at, mut backoff) = (self.keeper.clone(), self.follower as usize, Backoff::default());
+        let (mut changed, mut awaited) = (keeper.changed.subscribe(), keeper.awaited.subscribe());
+        let (data_source, table) = (keeper.name.as_str(), self.follower.name());
+        loop {
+            changed.mark_unchanged();
+            let reached = match self.step().await {
+                Ok(reached) => reached,
+                Err(trouble) => {
+                    let cause = self.explain(trouble);
+                    keeper.progress[at].send_modify(|progress| {
+                        let before = progress.trouble.take();
+                        if before.is_none() {
+                            warn!(data_source, table, "an Iceberg commit will be tried again: {cause}");
+                        }
+                        progress.trouble = Some((before.map_or(now(), |(since, _)| since), cause));
+                    });
+                    sleep(backoff.next_wait()).await;
+                    continue;
+                }
+            };
+            backoff = Backoff::default();
+            keeper.progress[at].send_modify(|progress| (progress.reached, progress.trouble) = (Some(reached), None));
+            let next_turn = async {
+                sleep(REST).await;
+                let _ = tokio::time::timeout(LOOK_EVERY, changed.changed()).await;
+            };
+            let is_urgent = |version: &u64| *version > reached && self.follower != Follower::Outside;
+            tokio::select! { () = next_turn => {}, _ = awaited.wait_for(is_urgent) => {} }
+        }
+    }
+
+    fn explain(&self, trouble: Trouble) -> String {
+        match trouble {
+            Trouble::Damaged(cause) if self.follower == Follower::Outside => {
+                layout::changed_by_others(&format!("cannot be continued, since {cause}")).to_string()
+            }
+            Trouble::Damaged(cause) => {
+                self.keeper.ask_to_rebuild(self.follower);
+                format!("{cause}; the table's metadata is being rebuilt")
+            }
+            Trouble::Other(cause) => cause,
+        }
+    }
+
+    /// Returns the version that the table has caught up with.
+    async fn step(&mut self) -> Result<u64> {
+        let (active, name) = (self.active.clone(), self.keeper.name.clone());
+        let outlook = active.outlook(&name).await?;
+        let must_rebuild = self.keeper.must_rebuild[self.follower as usize].load(Ordering::Relaxed);
+        let is_wanted = match self.follower {
+            Follower::Rows => outlook.has_rows,
+            Follower::Rejects => true,
+            Follower::Outside => self.connect(outlook.config.catalog.as_ref()).await?,
+        };
+        if !is_wanted {
+            self.finish_rebuild(must_rebuild);
+            return Ok(if self.is_forgotten { 0 } else { self.source().await?.version });
+        }
+        // Before the version is read, so that the table has all that the watermark vouches for.
+        let watermark = match self.follower {
+            Follower::Rejects => None,
+            _ => active.watermark(&name, &outlook.config).await?,
+        };
+        let source = self.source().await?;
+        let is_fresh = |table: &Table| self.outside.is_none() || now() < table.heard + OUTSIDE_FRESH_FOR;
+        let mut table = match self.table.take().filter(|table| is_fresh(table) && !must_rebuild) {
+            Some(table) => Table { source, ..table },
+            None => self.open(source, must_rebuild).await?,
+        };
+        self.catch_up(&mut table, &outlook.config, watermark).await?;
+        self.finish_rebuild(must_rebuild);
+        Ok(self.table.insert(table).source.version)
+    }
+
+    async fn source(&self) -> Result<DataSource> {
+        let source = self.active.store.data_source(&self.keeper.name).await?;
+        source.ok_or_else(|| Trouble::Other("the SQL store has no such data source".into()))
+    }
+
+    fn finish_rebuild(&self, was_asked: bool) {
+        if was_asked {
+            info!(data_source = self.keeper.name, table = self.follower.name(), "rebuilt Iceberg metadata from SQL");
+            self.keeper.must_rebuild[self.follower as usize].store(false, Ordering::Relaxed);
+            self.keeper.progress[self.follower as usize].send_modify(|progress| progress.rebuilds += 1);
+        }
+    }
+
+    async fn catch_up(&mut self, table: &mut Table, config: &TableConfig, watermark: Option<i64>) -> Result<()> {
+        let (store, content) = (self.active.store.clone(), self.follower.content());
+        self.prepare(table, &[]).await?;
+        let mut after = match version_of(table.metadata.properties()) {
+            Some(version) => version,
+            None => self.fill(table, config, watermark).await?,
+        };
+        while after < table.source.version {
+            let commits =
+                store.commits(&table.source.name, content, (after, table.source.version), COMMITS_AT_ONCE).await?;
+            let last = commits.last().map(|last| last.version).filter(|_| commits.len() as u64 == COMMITS_AT_ONCE);
+            // Readers that stream appends skip a `replace`, so none may bring new rows.
+            let mut batches =
+                commits.chunk_by(|one, next| one.removed.is_empty() && next.removed.is_empty()).peekable();
+            while let Some(batch) = batches.next() {
+                let is_last = last.is_none() && batches.peek().is_none();
+                self.take_up(table, batch, config, watermark.filter(|_| is_last)).await?;
+            }
+            after = last.unwrap_or(table.source.version);
+            if last.is_some() {
+                self.store(table).await?;
+            }
+        }
+        let expired = expiry::expired(&table.metadata, &table.pinned, config, false);
+        let risen = later_watermark(&table.metadata, watermark).map(|time| (WATERMARK.to_owned(), time));
+        if !expired.is_empty() || risen.is_some() {
+            let builder = builder(table).remove_snapshots(&expired).set_properties(risen.into_iter().collect())?;
+            self.apply(table, builder).await?;
+        }
+        self.store(table).await
+    }
+
+    /// Gives an empty table one snapshot with all that is live, and returns its version.
+    async fn fill(&mut self, table: &mut Table, config: &TableConfig, watermark: Option<i64>) -> Result<u64> {
+        let (store, mut after) = (self.active.store.clone(), 0);
+        let (source, offsets) = store.with_offsets(&table.source.name).await?;
+        table.source = source;
+        let mut draft = self.draft(table, table.source.version);
+        loop {
+            let page = store.live_after(&table.source, self.follower.content(), after, FULL_MANIFEST as u64).await?;
+            let Some(last) = page.last() else { break };
+            after = last.number;
+            self.add(table, &mut draft, page.into_iter().map(|entry| entry.file).collect()).await?;
+        }
+        self.commit(table, draft, &offsets, config, watermark).await?;
+        Ok(table.source.version)
+    }
+
+    async fn take_up(
+        &mut self,
+        table: &mut Table,
+        commits: &[Commit],
+        config: &TableConfig,
+        watermark: Option<i64>,
+    ) -> Result<()> {
+        let mut all = Commit::default();
+        for Commit { version, added, removed, offsets } in commits.iter().cloned() {
+            all.version = version;
+            all.added.extend(added);
+            all.removed.extend(removed);
+            offsets
+                .into_iter()
+                .for_each(|(pipeline, mut ends)| all.offsets.entry(pipeline).or_default().append(&mut ends));
+        }
+        let mut draft = self.draft(table, all.version);
+        draft.remove(&table.metadata, &self.files(&all.removed).await?, !all.added.is_empty()).await?;
+        for paths in all.added.chunks(FULL_MANIFEST) {
+            let files = self.files(paths).await?;
+            self.add(table, &mut draft, files).await?;
+        }
+        self.commit(table, draft, &all.offsets, config, watermark).await
+    }
+
+    async fn files(&self, paths: &[String]) -> Result<Vec<DataFile>> {
+        let mut entries = self.active.store.files_at(paths).await?;
+        entries.sort_by_key(|entry| entry.number);
+        if entries.len() < paths.len() {
+            return Err(Trouble::Damaged("files that it has missed are gone".into()));
+        }
+        Ok(entries.into_iter().map(|entry| entry.file).collect())
+    }
+
+    fn draft(&self, table: &Table, version: u64) -> Draft {
+        let seed = format!("{} {}", table.source.uid, self.follower.content());
+        Draft::new(table.shelf.clone(), &seed, version, &table.manifests)
+    }
+
+    async fn add(&mut self, table: &mut Table, draft: &mut Draft, files: Vec<DataFile>) -> Result<()> {
+        self.prepare(table, &files).await?;
+        draft.add(&table.metadata, &files).await
+    }
+
+    /// Adds the columns and partition specs that the table lacks.
+    async fn prepare(&mut self, table: &mut Table, files: &[DataFile]) -> Result<()> {
+        let columns = self.active.tables.get(&table.source.name).await?;
+        if let Some(schema) = layout::wider_schema(table.metadata.current_schema(), self.follower, &columns, files)? {
+            let builder = builder(table).add_current_schema(schema)?;
+            self.apply(table, builder).await?;
+        }
+        for transform in layout::missing_specs(&table.metadata, files) {
+            let builder = layout::add_spec(builder(table), &table.metadata, transform)?;
+            self.apply(table, builder).await?;
+        }
+        Ok(())
+    }
+
+    async fn commit(
+        &mut self,
+        table: &mut Table,
+        draft: Draft,
+        offsets: &PipelineOffsets,
+        config: &TableConfig,
+        watermark: Option<i64>,
+    ) -> Result<()> {
+        let mut properties = HashMap::from([(VERSION.to_owned(), draft.version().to_string())]);
+        if self.outside.is_some() {
+            self.active.store.promise(self.active.epoch, &table.source.name, draft.version()).await?;
+        }
+        let watermark =
+            later_watermark(&table.metadata, watermark).or(table.metadata.properties().get(WATERMARK).cloned());
+        properties.extend(watermark.clone().map(|time| (WATERMARK.to_owned(), time)));
+        let mut builder = builder(table).set_properties(properties)?;
+        if let Some((snapshot, manifests)) = draft.finish(&table.metadata, offsets, watermark).await? {
+            let expired = expiry::expired(&table.metadata, &table.pinned, config, true);
+            builder = builder.set_branch_snapshot(snapshot, MAIN_BRANCH)?.remove_snapshots(&expired);
+            table.manifests = manifests;
+        }
+        self.apply(table, builder).await
+    }
+
+    /// An outside catalog commits at once. A change to a table of our own stays in memory until it is stored.
+    async fn apply(&mut self, table: &mut Table, builder: TableMetadataBuilder) -> Result<()> {
+        let built = builder.build()?;
+        table.is_changed = true;
+        let Some(outside) = &mut self.outside else {
+            table.metadata = built.metadata;
+            return Ok(());
+        };
+        (table.metadata, table.pinned) = outside.commit(&table.metadata, built.changes).await?;
+        table.heard = now();
+        if table.metadata.current_snapshot_id() != built.metadata.current_snapshot_id() {
+            return Err(Trouble::Other("another writer has committed meanwhile".into()));
+        }
+        Ok(())
+    }
+
+    async fn store(&mut self, table: &mut Table) -> Result<()> {
+        if !std::mem::take(&mut table.is_changed) {
+            return Ok(());
+        }
+        let (mut following, mut file) = (table.following(), None);
+        if self.outside.is_none() {
+            let (metadata, text);
+            (metadata, following.metadata) =
+                (table.metadata.clone(), table.shelf.new_path(following.version, "metadata.json"));
+            (table.metadata, text) = aside(|| own::encode(metadata)).await?;
+            table.shelf.put(&following.metadata, text.clone()).await?;
+            file = Some((table.shelf.uri(&following.metadata), text));
+        }
+        self.record(table, following).await?;
+        self.show(Some(View { metadata: table.metadata.clone(), file }));
+        Ok(())
+    }
+
+    async fn record(&self, table: &mut Table, following: Following) -> Result<()> {
+        let Active { store, epoch, .. } = &*self.active;
+        store.follow(*epoch, &table.source.name, self.follower, &table.stored.metadata, &following).await?;
+        table.stored = following;
+        Ok(())
+    }
+
+    fn show(&self, view: Option<View>) {
+        self.keeper.progress[self.follower as usize].send_modify(|progress| progress.view = view.map(Arc::new));
+    }
+}
+
+impl Table {
+    fn following(&self) -> Following {
+        let version = version_of(self.metadata.properties()).unwrap_or(0);
+        let oldest = expiry::oldest_version(&self.metadata).unwrap_or(self.stored.oldest.min(version));
+        Following { version, oldest, metadata: String::new() }
+    }
+}
+
+/// The first change after a store enters the stored file in the log of metadata files.
+fn builder(table: &Table) -> TableMetadataBuilder {
+    let stored = Some(&table.stored.metadata).filter(|path| !table.is_changed && !path.is_empty());
+    table.metadata.clone().into_builder(stored.map(|path| table.shelf.uri(path)))
+}
+
+/// A table's watermark never goes back. It is kept in milliseconds.
+fn later_watermark(metadata: &TableMetadata, found: Option<i64>) -> Option<String> {
+    let shown = metadata.properties().get(WATERMARK).and_then(|text| TimestampFormat::Iso.text(text).ok());
+    found.map(|time| time - time.rem_euclid(1000)).filter(|time| Some(*time) > shown).map(iso)
+}

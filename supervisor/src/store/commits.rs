@@ -1,0 +1,173 @@
+//! Changes to a data source's files. Each makes a new version, and leaves a commit for the Iceberg tables to follow.
+
+use std::collections::BTreeMap;
+
+use millrace_common::offsets::Offsets;
+use millrace_common::protocol::DataFile;
+use millrace_common::time::Interval;
+
+use super::sql::{Param, all_rows, json, listed, now_millis, one_row, params, run, run_with, run_with_rows, word};
+use super::{FileState, Lineage, Result, Store, Tx, fenced};
+
+/// The most files that one transaction marks.
+const BATCH: u64 = 1000;
+/// The contents that are Iceberg tables.
+pub(super) const TABLES: [&str; 2] = ["rows", "rejects"];
+
+/// By pipeline.
+pub type PipelineOffsets = BTreeMap<String, Offsets>;
+
+/// With both added and removed files, it changes no row.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Commit {
+    pub version: u64,
+    pub added: Vec<String>,
+    pub removed: Vec<String>,
+    pub offsets: PipelineOffsets,
+}
+
+#[derive(Clone, Copy)]
+pub enum Selection {
+    /// The segments whose chunks lie wholly within.
+    Within(Interval),
+    Segment(u64),
+    /// Rejects that were published before this time.
+    RejectsBefore {
+        millis: i64,
+    },
+}
+
+/// From one state to another.
+pub type Marking = (FileState, FileState);
+
+impl Store {
+    /// The commits of a content after one version and through another, oldest first.
+    pub async fn commits(
+        &self,
+        data_source: &str,
+        content: &str,
+        (after, through): (u64, u64),
+        limit: u64,
+    ) -> Result<Vec<Commit>> {
+        let page = "SELECT * FROM commits WHERE data_source = $1 AND content = $2 AND version > $3 AND version <= $4 \
+                    ORDER BY version LIMIT $5";
+        let rows = self.rows(page, params![data_source, content, after, through, limit]).await?;
+        let commits = rows.iter().map(|row| {
+            let (added, removed) = (row.json("added")?, row.json("removed")?);
+            Ok(Commit { version: row.int("version")?, added, removed, offsets: row.json("offsets")? })
+        });
+        commits.collect()
+    }
+
+    /// Returns how many files it has changed. Many take several transactions.
+    pub async fn mark(&self, epoch: u64, data_source: &str, selection: Selection, marking: Marking) -> Result<u64> {
+        let (mut changed, mut after) = (0, 0);
+        loop {
+            let numbers = fenced!(self, epoch, |tx| mark_some(tx, data_source, selection, marking, after).await)?;
+            changed += numbers.len() as u64;
+            match numbers.last() {
+                Some(last) if numbers.len() as u64 == BATCH => after = *last,
+                _ => return Ok(changed),
+            }
+        }
+    }
+}
+
+async fn mark_some(tx: &mut Tx, name: &str, selection: Selection, (from, to): Marking, after: u64) -> Result<Vec<u64>> {
+    let (content, chunks, numbers, before) = match selection {
+        Selection::Within(chunks) => ("rows", (chunks.start, chunks.end), (after + 1, u64::MAX), i64::MAX),
+        Selection::Segment(number) => ("rows", (i64::MIN, i64::MAX), (number, number), i64::MAX),
+        Selection::RejectsBefore { millis } => ("rejects", (i64::MIN, i64::MAX), (after + 1, u64::MAX), millis),
+    };
+    run(tx, "UPDATE data_sources SET version = version WHERE name = $1", params![name]).await?;
+    let find = "SELECT number, path FROM files WHERE data_source = $1 AND content = $2 AND state = $3 \
+                AND chunk_start >= $4 AND chunk_end <= $5 AND number BETWEEN $6 AND $7 AND added_ms < $8 \
+                ORDER BY number LIMIT $9";
+    let values = params![name, content, word(&from), chunks.0, chunks.1, numbers.0, numbers.1, before, BATCH];
+    let rows = all_rows(tx, find, values).await?;
+    let paths = rows.iter().map(|row| row.text("path")).collect::<Result<Vec<_>>>()?;
+    if paths.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut commit = Commit { version: next_version(tx, name, 0).await?.0, ..Commit::default() };
+    let (state, listed) = (params![word(&to), commit.version], listed(&paths));
+    let update = match (from, to) {
+        (FileState::Live, _) => {
+            commit.removed = paths;
+            "UPDATE files SET state = $1, removed_version = $2 WHERE path IN (VALUES {rows})"
+        }
+        (_, FileState::Live) => {
+            commit.added = paths;
+            "UPDATE files SET state = $1, added_version = $2, removed_version = NULL WHERE path IN (VALUES {rows})"
+        }
+        _ => "UPDATE files SET state = $1 WHERE removed_version < $2 AND path IN (VALUES {rows})",
+    };
+    run_with(tx, update, &state, &listed).await?;
+    log(tx, name, content, &commit).await?;
+    rows.iter().map(|row| row.int("number")).collect()
+}
+
+pub(super) async fn create_data_source(tx: &mut Tx, name: &str) -> Result<()> {
+    let create = "INSERT INTO data_sources (name, uid, created_ms) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
+    run(tx, create, params![name, format!("{:032x}", fastrand::u128(..)), now_millis()]).await?;
+    let follow = "INSERT INTO followers (data_source, name, content) VALUES {rows} ON CONFLICT DO NOTHING";
+    run_with_rows(tx, follow, &TABLES.map(|content| params![name, content, content])).await.map(drop)
+}
+
+/// Adds the files of a sequence.
+pub(super) async fn append(
+    tx: &mut Tx,
+    data_source: &str,
+    files: Vec<(Lineage, DataFile)>,
+    offsets: &PipelineOffsets,
+) -> Result<()> {
+    let version = insert(tx, data_source, &files).await?;
+    for content in TABLES {
+        let added = files.iter().filter(|(_, file)| file.content.name() == content).map(|(_, file)| file.path.clone());
+        let commit = Commit { version, added: added.collect(), removed: Vec::new(), offsets: offsets.clone() };
+        log(tx, data_source, content, &commit).await?;
+    }
+    Ok(())
+}
+
+/// Makes a version that has these files too, and returns it.
+pub(super) async fn insert(tx: &mut Tx, data_source: &str, files: &[(Lineage, DataFile)]) -> Result<u64> {
+    let (version, first) = next_version(tx, data_source, files.len() as u64).await?;
+    let row = |((lineage, file), number): (&(Lineage, DataFile), u64)| {
+        let (Lineage { kin, revisions, .. }, chunk) = (lineage, file.content.chunk().unwrap_or_default());
+        [
+            params![&file.path, data_source, number, &kin.pipeline, revisions.0, revisions.1, lineage.spec_version],
+            params![kin.era, &kin.shape, file.content.name(), chunk.start, chunk.end, file.rows, lineage.raw_rows],
+            params![file.bytes, &file.checksum, lineage.first_reject, lineage.generation, lineage.added_millis],
+            params![
+                word(&FileState::Live),
+                version,
+                version,
+                Param::Int(None),
+                Param::Int(None),
+                json(&file.statistics)
+            ],
+        ]
+        .concat()
+    };
+    run_with_rows(tx, "INSERT INTO files VALUES {rows}", &files.iter().zip(first..).map(row).collect::<Vec<_>>())
+        .await?;
+    Ok(version)
+}
+
+/// With the first of the numbers for its new files.
+async fn next_version(tx: &mut Tx, data_source: &str, files: u64) -> Result<(u64, u64)> {
+    let next = "UPDATE data_sources SET version = version + 1, files = files + $2 WHERE name = $1 \
+                RETURNING version, files - $2 + 1 AS first";
+    let row = one_row(tx, next, params![data_source, files]).await?;
+    Ok((row.int("version")?, row.int("first")?))
+}
+
+pub(super) async fn log(tx: &mut Tx, data_source: &str, content: &str, commit: &Commit) -> Result<()> {
+    let Commit { version, added, removed, offsets } = commit;
+    if TABLES.contains(&content) && added.len() + removed.len() > 0 {
+        let row = params![data_source, content, *version, json(added), json(removed), json(offsets)];
+        run_with_rows(tx, "INSERT INTO commits VALUES {rows}", &[row]).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,195 @@
+//! Reading what is known of data sources and their files.
+
+use millrace_common::protocol::{Content, DataFile};
+use millrace_common::time::Interval;
+use serde::{Deserialize, Serialize};
+
+use super::sql::{Columns, listed, params, with_rows, word};
+use super::{Result, Store, in_time};
+
+#[derive(Clone, Debug)]
+pub struct DataSource {
+    pub name: String,
+    pub uid: String,
+    pub created_millis: i64,
+    pub version: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum FileState {
+    Live,
+    /// Out of the table, until an operator marks it used again or has it deleted.
+    Unused,
+    /// A merged file holds its rows.
+    Replaced,
+    /// Out of the table for good, with its rows.
+    Expired,
+    /// It has expired, and its object is gone.
+    Deleted,
+}
+
+/// What files must share to be merged. Within an era no offset is read twice.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Kin {
+    pub pipeline: String,
+    pub era: u64,
+    pub shape: String,
+    pub content: Content,
+}
+
+/// Where a file's rows came from.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lineage {
+    pub kin: Kin,
+    /// Of the first and the last sequence that it has rows of.
+    pub revisions: (u64, u64),
+    pub spec_version: u64,
+    /// Its rows as the sequences counted them, before a merge rolled any up.
+    pub raw_rows: u64,
+    /// A pipeline's rejects are numbered from 0 in the order of their commits.
+    pub first_reject: Option<u64>,
+    /// How often its oldest rows have been rewritten.
+    pub generation: u32,
+    /// When its newest rows were published.
+    pub added_millis: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileEntry {
+    pub data_source: String,
+    /// Never used again in its data source.
+    pub number: u64,
+    pub state: FileState,
+    pub created_version: u64,
+    pub removed_version: Option<u64>,
+    pub lineage: Lineage,
+    pub file: DataFile,
+}
+
+impl Store {
+    /// Every data source that a spec has ever named.
+    pub async fn data_sources(&self) -> Result<Vec<DataSource>> {
+        self.rows("SELECT * FROM data_sources ORDER BY name", params![]).await?.iter().map(data_source).collect()
+    }
+
+    pub async fn data_source(&self, name: &str) -> Result<Option<DataSource>> {
+        self.rows("SELECT * FROM data_sources WHERE name = $1", params![name])
+            .await?
+            .first()
+            .map(data_source)
+            .transpose()
+    }
+
+    /// The files of one content that were live at the data source's version, in order of their numbers.
+    pub async fn live_after(&self, at: &DataSource, content: &str, number: u64, limit: u64) -> Result<Vec<FileEntry>> {
+        let page = "SELECT * FROM files WHERE data_source = $1 AND content = $2 AND number > $3 \
+                    AND added_version <= $4 AND (removed_version IS NULL OR removed_version > $4) \
+                    ORDER BY number LIMIT $5";
+        entries(self.rows(page, params![&at.name, content, number, at.version, limit]).await?)
+    }
+
+    pub async fn unused_after(&self, data_source: &str, number: u64, limit: u64) -> Result<Vec<FileEntry>> {
+        let page =
+            "SELECT * FROM files WHERE data_source = $1 AND state = 'unused' AND number > $2 ORDER BY number LIMIT $3";
+        entries(self.rows(page, params![data_source, number, limit]).await?)
+    }
+
+    /// In any state.
+    pub async fn segment(&self, data_source: &str, number: u64) -> Result<Option<FileEntry>> {
+        let one = "SELECT * FROM files WHERE data_source = $1 AND number = $2 AND content = 'rows'";
+        Ok(entries(self.rows(one, params![data_source, number]).await?)?.pop())
+    }
+
+    pub async fn has_segments(&self, data_source: &str, state: FileState) -> Result<bool> {
+        let any = "SELECT number FROM files WHERE data_source = $1 AND content = 'rows' AND state = $2 LIMIT 1";
+        Ok(!self.rows(any, params![data_source, word(&state)]).await?.is_empty())
+    }
+
+    /// The time chunks that have live segments, newest first.
+    pub async fn chunks(&self, data_source: &str) -> Result<Vec<Interval>> {
+        let all = "SELECT DISTINCT chunk_start, chunk_end FROM files \
+                   WHERE data_source = $1 AND content = 'rows' AND state = 'live' ORDER BY chunk_start DESC, chunk_end";
+        self.rows(all, params![data_source]).await?.iter().map(chunk).collect()
+    }
+
+    /// A pipeline's files in any state, in order of their last revision and path, from after the given ones.
+    pub async fn files_after(&self, pipeline: &str, after: &(u64, String), limit: u64) -> Result<Vec<FileEntry>> {
+        let page = "SELECT * FROM files WHERE pipeline = $1 AND (last_revision, path) > ($2, $3) \
+                    ORDER BY last_revision, path LIMIT $4";
+        entries(self.rows(page, params![pipeline, after.0, &after.1, limit]).await?)
+    }
+
+    /// The files that hold what a ledger entry has published, or that did before they expired.
+    pub async fn files_of(&self, pipeline: &str, revision: u64) -> Result<Vec<FileEntry>> {
+        let all = "SELECT f.* FROM sequences q JOIN files f ON f.pipeline = q.pipeline \
+                       AND f.last_revision >= q.first_revision AND f.first_revision <= q.revision \
+                   WHERE q.pipeline = $1 AND q.revision = $2 AND f.state <> 'replaced' ORDER BY f.number";
+        entries(self.rows(all, params![pipeline, revision]).await?)
+    }
+
+    /// The file that has the reject of this number, or else the next one that is still kept.
+    pub async fn rejects_from(&self, pipeline: &str, number: u64) -> Result<Option<FileEntry>> {
+        let first = "SELECT * FROM files WHERE pipeline = $1 AND state = 'live' AND first_reject >= COALESCE( \
+                         (SELECT MAX(first_reject) FROM files \
+                          WHERE pipeline = $1 AND state = 'live' AND first_reject <= $2), 0) \
+                     AND first_reject + row_count > $2 ORDER BY first_reject LIMIT 1";
+        Ok(entries(self.rows(first, params![pipeline, number]).await?)?.pop())
+    }
+
+    /// Those of `paths` that a commit refers to.
+    pub async fn files_at(&self, paths: &[String]) -> Result<Vec<FileEntry>> {
+        let mut found = Vec::new();
+        for statement in with_rows("SELECT * FROM files WHERE path IN (VALUES {rows})", &[], &listed(paths)) {
+            let rows = in_time(async { Ok(statement.fetch_all(&self.readers).await?) }).await?;
+            found.extend(entries(rows.into_iter().map(Columns))?);
+        }
+        Ok(found)
+    }
+}
+
+pub(super) fn data_source(row: &Columns) -> Result<DataSource> {
+    let (name, uid) = (row.text("name")?, row.text("uid")?);
+    Ok(DataSource { name, uid, created_millis: row.int("created_ms")?, version: row.int("version")? })
+}
+
+fn chunk(row: &Columns) -> Result<Interval> {
+    Ok(Interval { start: row.int("chunk_start")?, end: row.int("chunk_end")? })
+}
+
+pub(super) fn kin(row: &Columns) -> Result<Kin> {
+    let content = if row.text("content")? == "rows" { Content::Rows(chunk(row)?) } else { row.word("content")? };
+    Ok(Kin { pipeline: row.text("pipeline")?, era: row.int("era")?, shape: row.text("shape")?, content })
+}
+
+pub(super) fn entries(rows: impl IntoIterator<Item = Columns>) -> Result<Vec<FileEntry>> {
+    let entry = |row: Columns| {
+        let lineage = Lineage {
+            kin: kin(&row)?,
+            revisions: (row.int("first_revision")?, row.int("last_revision")?),
+            spec_version: row.int("spec_version")?,
+            raw_rows: row.int("raw_rows")?,
+            first_reject: row.maybe_count("first_reject")?,
+            generation: row.int("generation")?,
+            added_millis: row.int("added_ms")?,
+        };
+        let file = DataFile {
+            path: row.text("path")?,
+            content: lineage.kin.content,
+            rows: row.int("row_count")?,
+            bytes: row.int("byte_count")?,
+            checksum: row.text("checksum")?,
+            statistics: row.json("statistics")?,
+        };
+        Ok(FileEntry {
+            data_source: row.text("data_source")?,
+            number: row.int("number")?,
+            state: row.word("state")?,
+            created_version: row.int("created_version")?,
+            removed_version: row.maybe_count("removed_version")?,
+            lineage,
+            file,
+        })
+    };
+    rows.into_iter().map(entry).collect()
+}
