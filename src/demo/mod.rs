@@ -141,7 +141,7 @@ async fn check(client: &Client, storage: &str, produced: &Totals) -> Result<()> 
     let segments: Vec<Value> = client.send(client.request(Method::GET, &["v1", "datasources", ID, "segments"])).await?;
     for segment in &segments {
         let (path, bytes) =
-            segment["id"].as_str().zip(segment["bytes"].as_u64()).context("a segment has no id or size")?;
+            segment["path"].as_str().zip(segment["bytes"].as_u64()).context("a segment has no path or size")?;
         let reader = FileReader::open(&storage, path, bytes).await?;
         for row_group in 0..reader.row_groups().len() {
             for batch in reader.read(row_group, &["added"]).await? {

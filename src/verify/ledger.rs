@@ -1,12 +1,14 @@
 //! A pipeline's ledger as of one revision, and whether it tiles.
 
+use std::collections::{BTreeMap, HashSet};
+
 use anyhow::Result;
 use millrace_common::kafka::Identity;
 use millrace_common::offsets::{Offsets, Partition, PerPartition};
 use millrace_common::protocol::{Counts, DataFile};
 use millrace_common::spec::Connection;
 use millrace_supervisor::state::MoveKind;
-use millrace_supervisor::store::{FileState, Standing};
+use millrace_supervisor::store::FileState;
 use serde::Deserialize;
 
 use super::{Findings, Ranges};
@@ -14,8 +16,11 @@ use crate::client::Client;
 
 #[derive(Deserialize)]
 pub struct Source {
-    #[serde(flatten)]
-    standing: Standing,
+    revision: u64,
+folds: u64,
+committed: Offsets,
+/// Of its data sources.
+versions: BTreeMap<String, u64>,
     pub identity: Identity,
     /// `None` if it has secrets, which no reply holds.
     pub connection: Option<Connection>,
@@ -103,13 +108,13 @@ impl Ledger {
         let (source, mut published) = loop {
             let source: Source = client.get(id, &["source"]).await?;
             let sequences: Vec<Sequence> = client.get(id, &["sequences"]).await?;
-            if client.get::<Source>(id, &["source"]).await?.standing.folds == source.standing.folds {
+            if client.get::<Source>(id, &["source"]).await?.folds == source.folds {
                 break (source, sequences);
             }
         };
         let (mut moves, mut files): (Vec<Move>, Vec<File>) =
             (client.get(id, &["moves"]).await?, client.get(id, &["files"]).await?);
-        let Standing { revision, versions, .. } = &source.standing;
+        let Source { revision, versions, .. } = &source;
         published.retain(|sequence| sequence.published_revision.is_some_and(|published| published <= *revision));
         moves.retain(|moved| moved.revision <= *revision);
         files.retain(|file| {
@@ -124,7 +129,7 @@ impl Ledger {
     pub async fn is_outdated(&self, client: &Client, id: &str) -> Result<bool> {
         let later = Ledger::fetch(client, id).await?;
         let kept = later.files.iter().filter(|file| !file.is_given_up()).map(|file| &file.stored.path);
-        let kept: std::collections::HashSet<_> = kept.collect();
+        let kept: HashSet<_> = kept.collect();
         Ok(self.files.iter().any(|file| !file.is_given_up() && !kept.contains(&file.stored.path)))
     }
 
@@ -171,9 +176,9 @@ impl Ledger {
                 log.published.insert(start..end.unwrap_or(start));
             }
         }
-        self.source.standing.committed.keys().for_each(|partition| _ = logs.entry(partition.clone()).or_default());
+        self.source.committed.keys().for_each(|partition| _ = logs.entry(partition.clone()).or_default());
         for (partition, log) in logs.iter_mut() {
-            let committed = self.source.standing.committed.get(partition).copied();
+            let committed = self.source.committed.get(partition).copied();
             findings.faults.extend(log.step(partition, committed, committed, "the committed offset"));
         }
         logs

@@ -82,7 +82,7 @@ fn catalog_behind_a_proxy() -> (String, Shared, Own) {
 #[test]
 #[ignore = "needs services: run tests/run"]
 fn every_commit_arrives_once_whatever_the_catalog_does() {
-    let (kafka, mut millrace) = (Kafka::shared(), Millrace::standalone(&["--sweep-period", "PT0.5S"]));
+    let (kafka, mut millrace) = (Kafka::shared(), Millrace::standalone(&["--sweep-period", "PT1S"]));
     let ((uri, proxy, _catalog), topic) = (catalog_behind_a_proxy(), kafka.topic(1));
     let config = json!({"credential": format!("millrace:{SECRET}"), "oauth2-server-uri": format!("{uri}/login")});
     let catalog = json!({"uri": uri, "namespace": "lake.raw", "config": config});

@@ -62,7 +62,7 @@ fn readers_see_the_same_rows_while_segments_merge_beside_ingestion() {
 fn rolled_up_rows_and_rejects_merge_and_what_is_not_needed_goes() {
     let (kafka, mut millrace) = (Kafka::shared(), Millrace::new());
     millrace.metadata = Postgres::shared().database();
-    millrace.environment.push(("MILLRACE_SWEEP_PERIOD", "PT0.5S".into()));
+    millrace.environment.push(("MILLRACE_SWEEP_PERIOD", "PT1S".into()));
     let (millrace, topic) = (millrace.with(1, 1), kafka.topic(1));
     let metrics =
         ["longSum", "doubleMax", "stringLast"].map(|kind| json!({"type": kind, "name": kind, "fieldName": "n"}));
@@ -120,7 +120,7 @@ fn a_damaged_segment_is_not_merged_away() {
 #[test]
 #[ignore = "needs services: run tests/run"]
 fn segments_are_marked_and_expire_as_in_druid() {
-    let (kafka, millrace) = (Kafka::shared(), Millrace::standalone(&["--sweep-period", "PT0.5S"]));
+    let (kafka, millrace) = (Kafka::shared(), Millrace::standalone(&["--sweep-period", "PT1S"]));
     let (topic, days) = (kafka.topic(1), ["2024-03-05", "2024-03-06", "2024-03-07", "2999-01-01"]);
     kafka.send(&topic, 1, days.iter().zip(0..).map(|(day, n)| json!({"time": day, "n": n}).to_string().into()));
     millrace.submit(spec(&kafka, &topic, json!({"tableConfig": hasty()})));

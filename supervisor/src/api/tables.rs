@@ -122,6 +122,7 @@ pub async fn segments(
             let segment = |entry @ FileEntry { lineage, file, .. }: &FileEntry| {
                 json!({
                     "id": super::segments::id(&source, entry),
+                    "path": file.path,
                     "uri": supervisor.storage.uri(&file.path),
                     "rows": file.rows,
                     "bytes": file.bytes,

@@ -84,7 +84,8 @@ impl Store {
 
     /// A data source, and the committed offsets of its pipelines at that very version.
     pub async fn with_offsets(&self, name: &str) -> Result<(DataSource, PipelineOffsets)> {
-        let all = "SELECT d.*, o.pipeline, o.topic, o.partition_no, o.committed FROM data_sources d \
+        let all = "SELECT d.*, o.pipeline AS pipeline, o.topic AS topic, o.partition_no AS partition_no, \
+                   o.committed AS committed FROM data_sources d \
                    LEFT JOIN (specs s JOIN pipelines p ON p.id = s.pipeline AND p.spec_version = s.version \
                               JOIN offsets o ON o.pipeline = p.id) ON s.data_source = d.name \
                    WHERE d.name = $1";

@@ -48,7 +48,7 @@ pub struct MoveEntry {
 }
 
 /// Where a pipeline and the data sources that it has written to stood at one moment.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize)]
 pub struct Standing {
     pub revision: u64,
     pub folds: u64,
