@@ -1,0 +1,74 @@
+// A table that sorts, and draws one page of its rows, so that their number does not slow a refresh.
+
+import { h, local, update } from "./dom.js";
+import { count } from "./format.js";
+import { iconButton } from "./widgets.js";
+
+/** @import {Child, Props} from "./dom.js" */
+
+/**
+ * @template T
+ * @typedef {object} Column
+ * @property {string} title
+ * @property {(row: T) => Child} cell
+ * @property {(row: T) => number | string} [order] Makes the column sortable.
+ * @property {string} [kind] Classes: `number` aligns right, `wide` takes the room left, `minor` hides when narrow.
+ * @property {string} [note] A second line for the title.
+ */
+
+const collator = new Intl.Collator("en", { numeric: true });
+
+/** @param {number | string} a @param {number | string} b */
+export const compare = (a, b) =>
+  typeof a === "number" && typeof b === "number" ? a - b : collator.compare(String(a), String(b));
+
+/**
+ * A column of amounts, where the unknown sorts below zero.
+ * @template T
+ * @param {string} title
+ * @param {(row: T) => number | null | undefined} amountOf
+ * @param {(amount: number | null | undefined) => Child} write
+ * @returns {Column<T>}
+ */
+export function amounts(title, amountOf, write = count, kind = "") {
+  return { title, cell: (row) => write(amountOf(row)), order: (row) => amountOf(row) ?? -1, kind: `number ${kind}` };
+}
+
+/**
+ * @template T
+ * @param {string} label
+ * @param {T[]} rows
+ * @param {Column<T>[]} columns
+ * @param {(row: T) => Props} propsOf With the row's `key`.
+ */
+export function table(label, rows, columns, propsOf, pageSize = 25) {
+  const state = local(`table ${label}`, { by: "", sign: 1, page: 0 });
+  const order = columns.find((column) => column.title === state.by)?.order;
+  const sorted = order ? rows.toSorted((a, b) => state.sign * compare(order(a), order(b))) : rows;
+  const pages = Math.max(Math.ceil(rows.length / pageSize), 1);
+  state.page = Math.min(state.page, pages - 1);
+  const first = state.page * pageSize;
+  const page = sorted.slice(first, first + pageSize);
+
+  const titles = columns.map(({ title, kind, note, order: isSortable }) => {
+    const isSorted = state.by === title;
+    const firstSign = kind?.includes("number") ? -1 : 1;
+    // A third click brings back the table's own order.
+    const onclick = update(() => {
+      const by = isSorted && state.sign !== firstSign ? "" : title;
+      Object.assign(state, { by, sign: isSorted ? -state.sign : firstSign, page: 0 });
+    });
+    const props = { scope: "col", class: kind, "aria-sort": isSorted && (state.sign > 0 ? "ascending" : "descending") };
+    return h("th", props, isSortable ? h("button", { onclick }, title) : title, note && h("small", {}, note));
+  });
+  const lines = page.map((row) =>
+    h("tr", propsOf(row), columns.map(({ kind, cell }) => h("td", { class: kind }, cell(row)))),
+  );
+  const grid = h("table", { "aria-label": label }, h("thead", {}, h("tr", {}, titles)), h("tbody", {}, lines));
+  const pager = [
+    h("span", {}, `${count(first + 1)}–${count(first + page.length)} of ${count(rows.length)}`),
+    iconButton("previous", "Previous page", () => (state.page -= 1), state.page === 0),
+    iconButton("next", "Next page", () => (state.page += 1), state.page === pages - 1),
+  ];
+  return h("div.table", {}, h("div.scroll", {}, grid), pages > 1 && h("footer", {}, pager));
+}
