@@ -54,7 +54,7 @@ const lag = (pipeline) => [
 const COLUMNS = [
   { title: "Health", cell: healthBadge, order: severity, kind: "health" },
   { title: "Pipeline", cell: name, order: (pipeline) => pipeline.id, kind: "wide" },
-  { title: "Records/s", cell: throughput, order: (pipeline) => pipeline.recordsPerSecond, kind: "number minor" },
+  { title: "Records/s", cell: throughput, order: (pipeline) => pipeline.recordsPerSecond, kind: "number lesser" },
   { title: "Lag", cell: lag, order: (pipeline) => pipeline.lagRecords ?? -1, kind: "number" },
   amounts("Rejected", (pipeline) => pipeline.totals.rejected, compact, "minor"),
   amounts("Tasks", (pipeline) => pipeline.tasks, count, "minor"),

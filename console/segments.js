@@ -3,7 +3,7 @@
 import { dataSourcePath } from "./api.js";
 import { h } from "./dom.js";
 import { watch } from "./feeds.js";
-import { ago, bytes, compact, count, iso, plural, UNKNOWN } from "./format.js";
+import { ago, bytes, compact, count, moment, plural, UNKNOWN } from "./format.js";
 import { amounts, table } from "./table.js";
 import { card, empty, loaded, muted, stats, time } from "./widgets.js";
 
@@ -43,7 +43,7 @@ function figures(source) {
     { label: "Rows", value: compact(rows), note: "in the Iceberg table" },
     { label: "Files", value: count(files), note: typeof snapshots === "number" && plural(snapshots, "snapshot") },
     { label: "Size", value: bytes(size), note: size && rows ? `${bytes(size / rows)} a row` : null },
-    { label: "Watermark", value: watermark ? ago(watermark) : UNKNOWN, note: watermark && time(watermark, iso) },
+    { label: "Watermark", value: watermark ? ago(watermark) : UNKNOWN, note: watermark && time(watermark, moment) },
   ]);
 }
 

@@ -12,7 +12,8 @@ import { iconButton } from "./widgets.js";
  * @property {string} title
  * @property {(row: T) => Child} cell
  * @property {(row: T) => number | string} [order] Makes the column sortable.
- * @property {string} [kind] Classes: `number` aligns right, `wide` takes the room left, `minor` hides when narrow.
+ * @property {string} [kind] Classes: `number` aligns right, and `wide` takes the room that is left. As the table
+ *   narrows, `minor` hides, and then `lesser`.
  * @property {string} [note] A second line for the title.
  */
 
