@@ -11,14 +11,13 @@ mod edits;
 mod support;
 
 use std::hint::black_box;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use millrace_common::kafka::{Client, Fetched, Record};
 use millrace_common::offsets::Partition;
 use serde_json::{Value, json};
 use support::process::cpu_seconds;
-use support::{Kafka, Millrace, SERVICE};
+use support::{Kafka, Millrace};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -33,10 +32,8 @@ struct Cost {
 }
 
 fn main() {
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse::<i64>().unwrap());
-    let (rows, rounds) = (setting("BENCH_ROWS", 5_000_000), setting("BENCH_ROUNDS", 3));
-    let installed = Command::new(SERVICE).arg("install").status();
-    assert!(installed.unwrap().success());
+    let (rows, rounds) = (support::setting("BENCH_ROWS", 5_000_000), support::setting("BENCH_ROUNDS", 3));
+    support::install();
 
     let ((kafka, _broker), mut edits, mut bytes) = (Kafka::own(), edits::Edits::new(1), 0);
     let topic = kafka.topic(PARTITIONS);

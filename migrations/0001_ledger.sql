@@ -13,7 +13,7 @@ CREATE TABLE lease (
 INSERT INTO lease VALUES (1, 0, '', 0, '');
 
 -- `revision` rises with every change to a pipeline, and orders its ledger. `rejects` counts those committed so far.
--- `folds` rises whenever sequences are folded together.
+-- `folds` rises whenever sequences are folded together. `scaled_to` is the autoscaler's last task count.
 CREATE TABLE pipelines (
     id           TEXT   PRIMARY KEY,
     uid          TEXT   NOT NULL UNIQUE,
@@ -23,7 +23,8 @@ CREATE TABLE pipelines (
     anchored     BIGINT NOT NULL,
     identity     TEXT   NOT NULL,
     rejects      BIGINT NOT NULL DEFAULT 0,
-    folds        BIGINT NOT NULL DEFAULT 0
+    folds        BIGINT NOT NULL DEFAULT 0,
+    scaled_to    BIGINT
 );
 
 CREATE TABLE specs (
@@ -113,13 +114,15 @@ CREATE TABLE sequences (
 CREATE INDEX sequences_sealed ON sequences (pipeline, group_no, number) WHERE state = 'sealed';
 
 -- `version` rises with every change to a data source's files. Each change locks this row first, so versions become
--- visible in order. `files` counts those that it has ever had.
+-- visible in order. `files` counts those that it has ever had. `settings_of` is the pipeline whose
+-- tableConfig holds even after that pipeline is terminated.
 CREATE TABLE data_sources (
-    name       TEXT   PRIMARY KEY,
-    uid        TEXT   NOT NULL,
-    created_ms BIGINT NOT NULL,
-    version    BIGINT NOT NULL DEFAULT 0,
-    files      BIGINT NOT NULL DEFAULT 0
+    name        TEXT   PRIMARY KEY,
+    uid         TEXT   NOT NULL,
+    created_ms  BIGINT NOT NULL,
+    version     BIGINT NOT NULL DEFAULT 0,
+    files       BIGINT NOT NULL DEFAULT 0,
+    settings_of TEXT
 );
 
 -- `path` is relative to the storage root. `content` is rows, rejects, drops or positions.
@@ -159,7 +162,8 @@ CREATE UNIQUE INDEX files_of_table ON files (data_source, number);
 CREATE INDEX files_of_pipeline ON files (pipeline, last_revision, path);
 CREATE INDEX files_of_rejects ON files (pipeline, first_reject) WHERE state = 'live' AND first_reject IS NOT NULL;
 CREATE INDEX files_by_size ON files (data_source, byte_count) WHERE state = 'live';
-CREATE INDEX files_by_chunk ON files (data_source, chunk_start) WHERE state = 'live';
+CREATE INDEX files_by_chunk ON files (data_source, content, chunk_end) WHERE state = 'live';
+CREATE INDEX files_unused ON files (data_source, number) WHERE state = 'unused';
 CREATE INDEX files_to_delete ON files (data_source, released_ms) WHERE state IN ('replaced', 'expired');
 
 -- The changes to segments and to rejects that an Iceberg table has yet to take up. `added` and `removed` list paths.

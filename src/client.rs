@@ -7,6 +7,8 @@ use millrace_common::http;
 use reqwest::{Method, RequestBuilder, Url};
 use serde::de::DeserializeOwned;
 
+use crate::cli::Server;
+
 const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Client {
@@ -15,8 +17,8 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn new(server: &str) -> Result<Client> {
-        Ok(Client { http: http::client()?, server: server.parse()? })
+    pub fn new(server: &Server) -> Result<Client> {
+        Ok(Client { http: server.trust.client(server.token.read()?.as_deref())?, server: server.url.parse()? })
     }
 
     /// A request under Druid's supervisor routes. Each part of the path is escaped.
@@ -35,8 +37,9 @@ impl Client {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        let unreachable = || format!("no supervisor answers at {}; start one, or set --server", self.server);
-        let response = request.send().await.map_err(http::unavailable).with_context(unreachable)?;
+        let unreachable =
+            || format!("no supervisor answers at {}; start one, or check --server and --tls-ca", self.server);
+        let response = http::send(request).await.with_context(unreachable)?;
         http::read_reply(response).await.map_err(|refusal| anyhow!(refusal))
     }
 

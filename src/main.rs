@@ -13,18 +13,18 @@ mod verify;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
-use clap::Parser;
-use cli::{Cli, Command};
+use clap::{CommandFactory, Parser};
+use cli::{Cli, Command, LogFormat};
 use millrace_common::access::Access;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 fn main() -> ExitCode {
-    let Cli { command, log_level, allow_env, allow_dir } = Cli::parse();
+    let Cli { command, log_level, log_format, allow_env, allow_dir } = Cli::parse();
     Access { variables: allow_env, folders: allow_dir }.grant();
     let is_server = matches!(command, Command::Standalone(_) | Command::Supervisor(_) | Command::Worker(_));
-    start_logging(log_level.unwrap_or(if is_server { LevelFilter::INFO } else { LevelFilter::WARN }));
+    start_logging(log_level.unwrap_or(if is_server { LevelFilter::INFO } else { LevelFilter::WARN }), log_format);
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(run(command));
         // All that matters has been waited for. A call that hangs on a dead service must not hold up the exit.
@@ -34,7 +34,11 @@ fn main() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            if is_server && log_format == LogFormat::Json {
+                tracing::error!("{error:#}");
+            } else {
+                eprintln!("error: {error:#}");
+            }
             ExitCode::FAILURE
         }
     }
@@ -47,7 +51,17 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Supervisor(options) => serve::supervisor(options).await,
         Command::Worker(options) => serve::worker(options).await,
         Command::Submit { file, server } => commands::submit(&server, &file).await,
-        Command::Status { id, server } => commands::status(&server, id).await,
+        Command::Status { id, watch, server } => commands::status(&server, id, watch).await,
+        Command::Suspend(pipeline) => commands::order(pipeline, "suspend", "suspended").await,
+        Command::Resume(pipeline) => commands::order(pipeline, "resume", "resumed").await,
+        Command::Terminate(pipeline) => commands::order(pipeline, "terminate", "terminated").await,
+        Command::Reset(options) => commands::reset(options).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "millrace", &mut script);
+            commands::say(String::from_utf8_lossy(&script));
+            Ok(())
+        }
         Command::Flush { id, timeout, server } => commands::flush(&server, &id, timeout).await,
         Command::Trace { id, topic, partition, offset, server } => {
             commands::trace(&server, &id, &topic, partition, offset).await
@@ -58,11 +72,15 @@ async fn run(command: Command) -> anyhow::Result<()> {
     }
 }
 
-fn start_logging(level: LevelFilter) {
+fn start_logging(level: LevelFilter, format: LogFormat) {
     let targets = Targets::new()
         .with_default(level.min(LevelFilter::ERROR))
         .with_targets([("millrace", level), ("librdkafka", level)]);
     let lines =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
-    tracing_subscriber::registry().with(lines.with_target(false).log_internal_errors(false)).with(targets).init();
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let lines = match format {
+        LogFormat::Text => lines.with_ansi(std::io::stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(targets).init();
 }

@@ -39,7 +39,7 @@ pub async fn run(options: cli::Rejects) -> Result<()> {
 }
 
 async fn list(options: &cli::Rejects, output: &mut impl Write) -> Result<()> {
-    let (client, is_raw) = (Client::new(&options.server.url)?, options.raw || options.output.is_some());
+    let (client, is_raw) = (Client::new(&options.server)?, options.raw || options.output.is_some());
     let (mut left, mut after, mut shown, mut skipped) =
         (options.limit.unwrap_or(u64::MAX), options.after.clone(), 0, 0);
     let mut unfit_for_lines = 0;

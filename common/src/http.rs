@@ -7,9 +7,11 @@ use std::time::Duration;
 use axum::Json;
 use axum::body::{Body, to_bytes};
 use axum::extract::Request;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use reqwest::redirect::Policy;
+use reqwest::{Certificate, ClientBuilder};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +21,9 @@ use crate::protocol::{Plan, Refusal};
 pub const MAX_BODY_BYTES: usize = 4 << 20;
 /// The largest body of a call between processes.
 pub const MAX_INTERNAL_BODY_BYTES: usize = 64 << 20;
+/// A client lets go of a connection after this long without a call, and a server after twice as long.
+pub const IDLE_CONNECTION: Duration = Duration::from_secs(10);
+const MAX_REDIRECTS: usize = 3;
 
 #[derive(Serialize, Deserialize)]
 struct ErrorBody {
@@ -40,7 +45,7 @@ impl IntoResponse for Refusal {
     }
 }
 
-/// Middleware that gives the framework's own errors (unknown route, bad query, large body) our JSON shape.
+/// Middleware that gives the framework's own errors (unknown route, bad query) our JSON shape.
 pub async fn errors_as_json(request: Request, next: Next) -> Response {
     let (method, uri) = (request.method().clone(), request.uri().clone());
     let response = next.run(request).await;
@@ -50,13 +55,13 @@ pub async fn errors_as_json(request: Request, next: Next) -> Response {
     }
     let (mut parts, body) = response.into_parts();
     let error = match parts.status {
-        StatusCode::NOT_FOUND => format!("there is no route {}; docs/api.md lists them", uri.path()),
+        StatusCode::NOT_FOUND => format!("there is no route {}; /openapi.json lists them", uri.path()),
         StatusCode::METHOD_NOT_ALLOWED => format!("{} does not take {method}; see the Allow header", uri.path()),
-        StatusCode::PAYLOAD_TOO_LARGE => format!("the body is too large; the limit is {} MiB", MAX_BODY_BYTES >> 20),
+
         _ => String::from_utf8_lossy(&to_bytes(body, 4096).await.unwrap_or_default()).into_owned(),
     };
     parts.headers.remove(header::CONTENT_LENGTH);
-    parts.headers.insert(header::CONTENT_TYPE, header::HeaderValue::from_static("application/json"));
+    parts.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     Response::from_parts(parts, Body::from(serde_json::json!({ "error": error }).to_string()))
 }
 
@@ -73,14 +78,47 @@ pub fn parse_body<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
         .map_err(|error| Refusal::Invalid(format!("the body is not the expected JSON: {error}")))
 }
 
-/// A client for calls between millrace's processes, which never go through a proxy.
-pub fn client() -> reqwest::Result<reqwest::Client> {
-    reqwest::Client::builder().no_proxy().connect_timeout(Duration::from_secs(2)).tcp_nodelay(true).build()
+/// Whether a call to a task comes from a supervisor, which gives its epoch in the query.
+pub fn is_fenced(uri: &Uri) -> bool {
+    uri.query().is_some_and(|query| query.split('&').any(|pair| pair.starts_with("epoch=")))
+}
+
+/// A client for calls to millrace's processes, which never go through a proxy. It trusts `roots` and the system's.
+pub fn client(token: Option<&str>, roots: Vec<Certificate>) -> reqwest::Result<reqwest::Client> {
+    let bearer = token.and_then(|token| HeaderValue::try_from(format!("Bearer {token}")).ok()).map(|mut value| {
+        value.set_sensitive(true);
+        (header::AUTHORIZATION, value)
+    });
+    let builder = roots.into_iter().fold(reqwest::Client::builder(), ClientBuilder::add_root_certificate);
+    let builder = builder.no_proxy().default_headers(bearer.into_iter().collect()).redirect(Policy::none());
+    builder.connect_timeout(Duration::from_secs(2)).pool_idle_timeout(IDLE_CONNECTION).tcp_nodelay(true).build()
+}
+
+/// Follows a standby to the active supervisor, with the token, which an HTTP client would drop on the way.
+pub async fn send(request: reqwest::RequestBuilder) -> Result<reqwest::Response, Refusal> {
+    let (client, request) = request.build_split();
+    let mut request = request.map_err(unavailable)?;
+    for _ in 0..=MAX_REDIRECTS {
+        let again = request.try_clone();
+        let response = client.execute(request).await.map_err(unavailable)?;
+        let target =
+            response.headers().get(header::LOCATION).and_then(|to| response.url().join(to.to_str().ok()?).ok());
+        let Some((again, target)) = again.zip(target).filter(|_| response.status() == StatusCode::TEMPORARY_REDIRECT)
+        else {
+            return Ok(response);
+        };
+        if response.url().scheme() == "https" && target.scheme() != "https" {
+            return Err(Refusal::Unavailable("the active supervisor has no TLS; give it a certificate too".into()));
+        }
+        request = again;
+        *request.url_mut() = target;
+    }
+    Err(Refusal::Unavailable("the supervisors name one another as the active one; retry".into()))
 }
 
 /// Makes a call, and turns any failure into the refusal that it stands for.
 pub async fn call<T: DeserializeOwned>(request: reqwest::RequestBuilder) -> Result<T, Refusal> {
-    read_reply(request.send().await.map_err(unavailable)?).await
+    read_reply(send(request).await?).await
 }
 
 pub fn unavailable(error: reqwest::Error) -> Refusal {
@@ -114,9 +152,4 @@ pub fn causes(error: &(dyn Error + 'static)) -> String {
         }
     }
     text.replace(char::is_control, " ")
-}
-
-/// One metric in Prometheus's text format.
-pub fn metric(name: &str, kind: &str, help: &str, value: u64) -> String {
-    format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{name} {value}\n")
 }

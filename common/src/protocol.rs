@@ -203,14 +203,14 @@ impl Counts {
 
 impl AddAssign for Counts {
     fn add_assign(&mut self, other: Counts) {
-        self.records += other.records;
-        self.stored += other.stored;
-        self.rows += other.rows;
-        self.merged += other.merged;
-        self.rejected += other.rejected;
-        self.coerced += other.coerced;
-        self.dropped += other.dropped;
-        self.bytes += other.bytes;
+        self.records = self.records.saturating_add(other.records);
+        self.stored = self.stored.saturating_add(other.stored);
+        self.rows = self.rows.saturating_add(other.rows);
+        self.merged = self.merged.saturating_add(other.merged);
+        self.rejected = self.rejected.saturating_add(other.rejected);
+        self.coerced = self.coerced.saturating_add(other.coerced);
+        self.dropped = self.dropped.saturating_add(other.dropped);
+        self.bytes = self.bytes.saturating_add(other.bytes);
     }
 }
 
@@ -286,6 +286,8 @@ pub struct Heartbeat {
     pub id: WorkerId,
     pub url: String,
     pub capacity: usize,
+    #[serde(default)]
+    pub budgets: Budgets,
     /// Whether it is draining.
     pub disabled: bool,
     /// Whether it could just write to the object store. It tries only when asked to.
@@ -293,6 +295,15 @@ pub struct Heartbeat {
     pub tasks: Vec<Report>,
     /// Tasks that have local work here but are not running.
     pub dormant: Vec<TaskId>,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Budgets {
+    pub memory_limit: u64,
+    pub disk_limit: u64,
+    pub disk_used: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -32,8 +32,11 @@ pub async fn run(options: cli::Demo) -> Result<()> {
     // A new folder each time: the embedded broker forgets its records, so old offsets would mean nothing.
     let name = format!("millrace-demo-{}-{:04x}", compact_iso(now().as_micros() as i64), fastrand::u16(..));
     let folder = options.data_dir.unwrap_or_else(std::env::temp_dir).join(name);
-    let (url, storage, mut servers) = start_servers(&options.listen, &folder, &servers_stop).await?;
-    let (broker, client) = (stream::start_broker()?, Client::new(&url)?);
+    let token = options.admission.token.clone();
+    let network = cli::Network { admission: options.admission, ..cli::Network::default() };
+    let (url, storage, mut servers) = start_servers(&options.listen, &network, &folder, &servers_stop).await?;
+    let server = cli::Server { url: url.clone(), json: false, token, trust: cli::Trust::default() };
+    let (broker, client) = (stream::start_broker()?, Client::new(&server)?);
     let kafka = broker.bootstrap_servers();
     submit(&client, &kafka).await?;
     introduce(&url, &kafka, &storage);
@@ -66,16 +69,20 @@ pub async fn run(options: cli::Demo) -> Result<()> {
 /// Returns the supervisor's URL and the storage root.
 async fn start_servers(
     listen: &str,
+    network: &cli::Network,
     folder: &Path,
     stop: &CancellationToken,
 ) -> Result<(String, String, JoinSet<Result<()>>)> {
-    let supervisor = Process::listen(listen, None).await?;
+    let supervisor = Process::listen(listen, network, true).await?;
     let ((metadata, storage), url, mut servers) = (serve::urls_in(folder)?, supervisor.url.clone(), JoinSet::new());
     servers.spawn(supervisor.with_supervisor(&metadata, &storage, Duration::from_secs(300))?.run(stop.clone()));
     for name in ["worker-a", "worker-b"] {
         let limits = cli::Limits { capacity: 16, memory_limit: 256 << 20, disk_limit: 1 << 30 };
-        let worker =
-            Process::listen("127.0.0.1:0", None).await?.with_worker(vec![url.clone()], &folder.join(name), limits)?;
+        let worker = Process::listen("127.0.0.1:0", network, false).await?.with_worker(
+            vec![url.clone()],
+            &folder.join(name),
+            limits,
+        )?;
         servers.spawn(worker.run(stop.clone()));
     }
     Ok((url, storage, servers))
@@ -99,12 +106,14 @@ fn introduce(url: &str, kafka: &str, storage: &str) {
     say(format_args!(
         "Made-up Wikipedia edits are flowing from an embedded Kafka broker ({kafka}) to Parquet files in\n\
          {storage}\n\
-         Two groups read two partitions each, with a replica on each of two workers. Try, in another terminal:\n\n  \
+         Two groups read two partitions each, with a replica on each of two workers. \
+         Open the console at {url}/\nor try, in another terminal:\n\n  \
          curl {url}/druid/indexer/v1/supervisor/{ID}/status\n  \
          curl {url}/v1/pipelines/{ID}/groups\n  \
          curl {url}/v1/pipelines/{ID}/rejects\n  \
          curl -X POST {url}/v1/pipelines/{ID}/flush\n  \
-         curl {url}/v1/datasources/{ID}/segments\n\n\
+         curl {url}/v1/datasources/{ID}/segments\n  \
+         curl {url}/iceberg/v1/namespaces/millrace/tables/{ID}\n\n\
          Ctrl-C ends the stream and checks the files.\n\n\
          group  sequence  cut by   rows  rejects  replicas paused  published by"
     ));

@@ -15,7 +15,7 @@ use object_store::ObjectStoreExt;
 use object_store::path::Path;
 
 use super::Ranges;
-use super::ledger::Stretch;
+use super::ledger::{Sequence, Stretch};
 
 const FILES_AT_ONCE: usize = 4;
 
@@ -24,10 +24,8 @@ type OffsetSets = BTreeMap<Partition, Ranges>;
 #[derive(Default)]
 pub struct Checked {
     pub files: usize,
-    /// The offsets that are rows, rejects or drops.
+    /// The offsets that are rows, rejects or drops, of the sequences that still have all their files.
     pub offsets: OffsetSets,
-    /// The rows of files that were deleted on purpose. With any, the offsets are not all.
-    pub rows_given_up: u64,
     pub faults: Vec<String>,
 }
 
@@ -43,11 +41,10 @@ impl Stretch<'_> {
 
 pub async fn check(storage: &Storage, stretch: &Stretch<'_>) -> Checked {
     let (mut checked, mut stored, mut rows) = (Checked::default(), OffsetSets::new(), BTreeMap::<&str, u64>::new());
-    for file in &stretch.files {
+    for file in stretch.files.iter().chain(&stretch.given_up) {
         *rows.entry(file.stored.content.name()).or_default() += file.raw_rows;
-        checked.rows_given_up += if file.is_given_up() { file.raw_rows } else { 0 };
     }
-    let kept = stream::iter(stretch.files.iter().filter(|file| !file.is_given_up()));
+    let kept = stream::iter(&stretch.files);
     let mut reads = kept.map(async |file| (&file.stored, read(storage, &file.stored).await)).buffered(FILES_AT_ONCE);
     while let Some((file, found)) = reads.next().await {
         checked.files += 1;
@@ -58,12 +55,17 @@ pub async fn check(storage: &Storage, stretch: &Stretch<'_>) -> Checked {
             Err(fault) => checked.faults.push(format!("{} ({}): {fault}", storage.uri(&file.path), stretch.name())),
         }
     }
+    let (whole, thinned): (Vec<&Sequence>, Vec<_>) = stretch.sequences.iter().partition(|one| stretch.has_all_of(one));
+    for (partition, range) in thinned.iter().flat_map(|sequence| sequence.ranges()) {
+        let sets = [&mut stored, &mut checked.offsets].into_iter().filter_map(|sets| sets.get_mut(partition));
+        sets.for_each(|offsets| offsets.remove(range.clone()));
+    }
     let mut stored_records = count(&stored);
-    for sequence in stretch.sequences.iter().filter(|one| one.counts.imply_positions(&one.start, &one.end)) {
-        for ((partition, start), end) in sequence.start.iter().zip(sequence.end.values()) {
-            stored.entry(partition.clone()).or_default().insert(*start..*end);
-            let refused = checked.offsets.get(partition).map_or(0, |offsets| offsets.count_within(*start..*end));
-            stored_records += end.abs_diff(*start) - refused;
+    for sequence in whole.iter().filter(|one| one.counts.imply_positions(&one.start, &one.end)) {
+        for (partition, range) in sequence.ranges() {
+            stored.entry(partition.clone()).or_default().insert(range.clone());
+            let refused = checked.offsets.get(partition).map_or(0, |offsets| offsets.count_within(range.clone()));
+            stored_records += range.end.abs_diff(range.start) - refused;
         }
     }
     add(&mut checked.offsets, stored);
@@ -80,24 +82,25 @@ fn add(sets: &mut OffsetSets, more: OffsetSets) {
 
 fn compare(stretch: &Stretch<'_>, checked: &Checked, stored: u64, rows: &BTreeMap<&str, u64>) -> Vec<String> {
     let (name, mut counts, mut ranges, mut faults) = (stretch.name(), Counts::default(), OffsetSets::new(), Vec::new());
+    let mut whole = Counts::default();
     for sequence in &stretch.sequences {
         let own = sequence.counts;
         counts += own;
         faults.extend((!own.add_up()).then(|| format!("the counts of {} do not add up: {own:?}", sequence.name())));
-        for ((partition, start), end) in sequence.start.iter().zip(sequence.end.values()) {
-            ranges.entry(partition.clone()).or_default().insert(*start..*end);
-        }
+        whole += if stretch.has_all_of(sequence) { own } else { Counts::default() };
+        sequence.ranges().for_each(|(partition, range)| ranges.entry(partition.clone()).or_default().insert(range));
     }
-    let (rows, is_whole) = (|content| rows.get(content).copied(), checked.rows_given_up == 0);
+    let rows = |content| rows.get(content).copied().unwrap_or(0);
     for (what, recorded, found) in [
-        ("records", counts.records, is_whole.then(|| count(&checked.offsets))),
-        ("stored records", counts.stored, is_whole.then_some(stored)),
-        ("rows", counts.rows, rows("rows").or(Some(0))),
-        ("rejects", counts.rejected, rows("rejects").or(Some(0))),
-        ("drops", counts.dropped, rows("drops").or(Some(0))),
+        ("records", whole.records, count(&checked.offsets)),
+        ("stored records", whole.stored, stored),
+        ("rows", counts.rows, rows("rows")),
+        ("rejects", counts.rejected, rows("rejects")),
+        ("drops", counts.dropped, rows("drops")),
     ] {
-        let found = found.filter(|found| *found != recorded);
-        faults.extend(found.map(|found| format!("{name} records {recorded} {what}, but its files hold {found}")));
+        faults.extend(
+            (recorded != found).then(|| format!("{name} records {recorded} {what}, but its files hold {found}")),
+        );
     }
     for (partition, offsets) in &checked.offsets {
         let is_outside = |range: &Range<i64>| {

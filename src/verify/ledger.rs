@@ -17,10 +17,10 @@ use crate::client::Client;
 #[derive(Deserialize)]
 pub struct Source {
     revision: u64,
-folds: u64,
-committed: Offsets,
-/// Of its data sources.
-versions: BTreeMap<String, u64>,
+    folds: u64,
+    committed: Offsets,
+    /// Of its data sources.
+    versions: BTreeMap<String, u64>,
     pub identity: Identity,
     /// `None` if it has secrets, which no reply holds.
     pub connection: Option<Connection>,
@@ -71,6 +71,7 @@ pub struct File {
 pub struct Stretch<'a> {
     pub sequences: Vec<&'a Sequence>,
     pub files: Vec<&'a File>,
+    pub given_up: Vec<&'a File>,
 }
 
 pub struct Ledger {
@@ -90,14 +91,26 @@ pub struct Log {
 }
 
 impl Sequence {
+    pub fn ranges(&self) -> impl Iterator<Item = (&Partition, std::ops::Range<i64>)> {
+        self.start.iter().zip(self.end.values()).map(|((partition, start), end)| (partition, *start..*end))
+    }
+
     pub fn name(&self) -> String {
         format!("sequence {} of group {}", self.number, self.group)
     }
 }
 
+impl Stretch<'_> {
+    /// Whether none of the files that may hold a sequence's records was deleted on purpose.
+    pub fn has_all_of(&self, sequence: &Sequence) -> bool {
+        let overlaps = |file: &&&File| file.sequences.0 <= sequence.id && sequence.first_id <= file.sequences.1;
+        self.given_up.iter().find(overlaps).is_none()
+    }
+}
+
 impl File {
     /// Whether it was deleted on purpose, or is about to be.
-    pub fn is_given_up(&self) -> bool {
+    fn is_given_up(&self) -> bool {
         matches!(self.state, FileState::Expired | FileState::Deleted)
     }
 }
@@ -144,7 +157,8 @@ impl Ledger {
             reach = reach.max(Some(last));
             if let Some(stretch) = stretches.last_mut() {
                 stretch.sequences.extend(sequence);
-                stretch.files.extend(file);
+                let is_given_up = file.is_some_and(File::is_given_up);
+                if is_given_up { &mut stretch.given_up } else { &mut stretch.files }.extend(file);
             }
         }
         stretches

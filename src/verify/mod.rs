@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, bail};
 use futures::{StreamExt, stream};
-use ledger::{Ledger, Log, Sequence};
+use ledger::{Ledger, Log};
 use millrace_common::http::parse_body;
 use millrace_common::offsets::PerPartition;
 use millrace_common::protocol::Counts;
@@ -51,7 +51,7 @@ pub struct Findings {
 pub async fn run(options: cli::Verify) -> Result<()> {
     let connection = |file| anyhow::Ok(Submission::parse(&parse_body(&read_spec(file)?)?)?.spec.io.connection);
     let connection = options.spec.as_deref().map(connection).transpose()?;
-    let findings = audit(&Client::new(&options.server.url)?, &options.id, options.against_kafka, connection).await?;
+    let findings = audit(&Client::new(&options.server)?, &options.id, options.against_kafka, connection).await?;
     if options.server.json {
         say(serde_json::to_string_pretty(&findings)?);
     } else {
@@ -124,16 +124,15 @@ async fn check_files(
     let (mut progress, mut unchecked) = (Progress::new(), Vec::new());
     while let Some((stretch, checked)) = checks.next().await {
         findings.files += checked.files;
-        findings.deleted_rows += checked.rows_given_up;
+        findings.deleted_rows += stretch.given_up.iter().map(|file| file.raw_rows).sum::<u64>();
         findings.faults.extend(checked.faults);
         for sequence in &stretch.sequences {
             findings.sequences += sequence.folded;
             findings.counts += sequence.counts;
         }
         let revision = stretch.sequences.first().map_or(0, |first| first.id);
-        if checked.rows_given_up > 0 {
-            unchecked.extend(stretch.sequences.iter().copied());
-        } else if wanted {
+        unchecked.extend(stretch.sequences.iter().copied().filter(|sequence| !stretch.has_all_of(sequence)));
+        if wanted {
             for (partition, offsets) in
                 checked.offsets.into_iter().filter(|(at, _)| logs.get(at).is_some_and(|log| log.since < revision))
             {
@@ -142,12 +141,12 @@ async fn check_files(
         }
         progress.show(|| format!("checked the files of {} sequences", findings.sequences));
     }
-    for Sequence { id, start, end, .. } in unchecked {
-        for ((partition, start), end) in start.iter().zip(end.values()) {
+    for sequence in unchecked {
+        for (partition, range) in sequence.ranges() {
             logs.get_mut(partition)
-                .filter(|log| log.since < *id)
+                .filter(|log| log.since < sequence.id)
                 .into_iter()
-                .for_each(|log| log.published.remove(*start..*end));
+                .for_each(|log| log.published.remove(range.clone()));
         }
     }
     Ok(accounted)

@@ -1,12 +1,12 @@
 //! Runs the brain for one epoch. One task owns it; everything else talks to that task.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_common::http;
-use millrace_common::protocol::{Fence, Heartbeat, HeartbeatReply, Plan, Refusal, routes};
+use millrace_common::protocol::{Fence, Heartbeat, HeartbeatReply, Plan, Refusal, WorkerId, routes};
 use millrace_common::storage::Storage;
 use millrace_common::time::now;
 use serde::de::IgnoredAny;
@@ -15,16 +15,16 @@ use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 use tracing::{debug, info, warn};
 
-use crate::Config;
 use crate::brain::{Answer, Brain, Call, Command, Effect, Event, PipelineEvent, Ticket};
 use crate::lake::Lake;
 use crate::state::{Change, PipelineState, Write};
 use crate::store::Store;
 use crate::surveyor::Surveyor;
 use crate::tables::Tables;
+use crate::{Config, echo};
 
 const TICK: Duration = Duration::from_millis(100);
-const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+pub const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The API's handle on the active supervisor. Once it has stepped down, every call is refused.
 pub struct Active {
@@ -32,6 +32,8 @@ pub struct Active {
     pub store: Store,
     pub tables: Tables,
     pub lake: Lake,
+    pub echo_troubles: echo::Troubles,
+    pub url: String,
     pub storage: Storage,
     pub http: reqwest::Client,
     inbox: mpsc::Sender<Message>,
@@ -55,6 +57,7 @@ pub struct Driver {
     last_ticket: Ticket,
     watchers: Vec<Watcher>,
     surveyors: HashMap<String, Surveyor>,
+    live_workers: BTreeSet<WorkerId>,
 }
 
 pub(crate) fn stepped_down<E>(_: E) -> Refusal {
@@ -70,6 +73,8 @@ impl Active {
             store: store.clone(),
             tables: Tables::new(store.clone(), epoch),
             lake: Lake::default(),
+            echo_troubles: echo::Troubles::default(),
+            url: config.url.clone(),
             storage: storage.clone(),
             http: http.clone(),
             inbox: sender,
@@ -84,6 +89,7 @@ impl Active {
             last_ticket: 0,
             watchers: Vec::new(),
             surveyors: HashMap::new(),
+            live_workers: BTreeSet::new(),
         };
         effects.into_iter().for_each(|effect| driver.perform(effect));
         (driver.active.clone(), driver)
@@ -158,16 +164,29 @@ impl Driver {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                _ = ticks.tick() => self.step(Event::Tick),
-                Some(outcome) = self.under_way.join_next() => {
-                    outcome.expect("effects do not panic").into_iter().for_each(|event| self.step(event));
-                }
-                Some(message) = self.inbox.recv() => match message {
-                    Message::Event(event) => self.step(event),
-                    Message::With(act) => act(&mut self),
-                },
+                            _ = ticks.tick() => {
+             self.step(Event::Tick);
+             self.log_workers();
             }
+                            Some(outcome) = self.under_way.join_next() => {
+                                outcome.expect("effects do not panic").into_iter().for_each(|event| self.step(event));
+                            }
+                            Some(message) = self.inbox.recv() => match message {
+                                Message::Event(event) => self.step(event),
+                                Message::With(act) => act(&mut self),
+                            },
+                        }
             self.watchers.retain_mut(|watcher| !watcher(&self.brain));
+        }
+    }
+
+    fn log_workers(&mut self) {
+        let live = || self.brain.workers().live().map(|(id, _)| id);
+        if !live().eq(&self.live_workers) {
+            let now: BTreeSet<WorkerId> = live().cloned().collect();
+            now.difference(&self.live_workers).for_each(|worker| info!(worker, "a worker has joined"));
+            self.live_workers.difference(&now).for_each(|worker| warn!(worker, "a worker has fallen silent"));
+            self.live_workers = now;
         }
     }
 
@@ -207,6 +226,7 @@ impl Driver {
             Effect::Call { pipeline, group, task, worker_url, call } => {
                 self.spawn(pipeline, async move { call_task(&active.http, &worker_url, group, task, call).await });
             }
+            Effect::News { pipeline, message } => info!(pipeline, "{message}"),
             Effect::Alarm { pipeline, message } => warn!(pipeline, "{message}"),
         }
     }
@@ -248,6 +268,7 @@ fn log_change(Write { pipeline, change, .. }: &Write) {
     match change {
         Change::Define { version, mode, .. } => info!(pipeline, version, ?mode, "stored a spec"),
         Change::SetMode(mode) => info!(pipeline, ?mode, "changed mode"),
+        Change::Scale(task_count) => info!(pipeline, task_count, "scaled"),
         Change::Move { moves, .. } => {
             let Some(first) = moves.first() else { return };
             info!(pipeline, partitions = moves.len(), kind = ?first.kind, cause = first.cause, "set offsets");

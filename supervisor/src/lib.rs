@@ -5,7 +5,9 @@
 mod api;
 pub mod brain;
 mod driver;
+mod echo;
 mod lake;
+mod metrics;
 pub mod state;
 pub mod store;
 mod surveyor;
@@ -16,7 +18,8 @@ mod tenure;
 use std::time::Duration;
 
 pub use api::in_iceberg_terms;
-use millrace_common::http::metric;
+use millrace_common::metrics::Metrics;
+use millrace_common::routes::Operations;
 use millrace_common::storage::Storage;
 use store::{Store, StoreError};
 use tenure::Role;
@@ -42,14 +45,17 @@ impl Supervisor {
         Supervisor { config, role: watch::Sender::new(Role::Starting) }
     }
 
-    pub fn routes(&self) -> axum::Router {
+    pub fn routes(&self) -> (axum::Router, Operations) {
         api::routes(self.role.subscribe())
     }
 
-    /// In Prometheus's text format.
-    pub fn metrics(&self) -> String {
-        let active = matches!(*self.role.borrow(), Role::Active(_));
-        metric("millrace_supervisor_active", "gauge", "Whether this supervisor holds the lease.", active.into())
+    pub async fn metrics(&self) -> Metrics {
+        let role = self.role.borrow().clone();
+        let mut metrics =
+            if let Role::Active(active) = &role { metrics::gather(active).await } else { Metrics::default() };
+        let is_active = u8::from(matches!(role, Role::Active(_)));
+        metrics.gauge("millrace_supervisor_active", "Whether this supervisor holds the lease.", &[], is_active);
+        metrics
     }
 
     /// Competes for the lease and serves while it holds it. It outlasts any outage, and ends on `stop`

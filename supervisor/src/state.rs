@@ -40,6 +40,8 @@ pub struct PipelineState {
     pub definitions: BTreeMap<u64, Definition>,
     /// Whether the first start offsets are stored. Partitions found afterwards start at their beginning.
     pub anchored: bool,
+    /// The autoscaler's last task count.
+    pub scaled_to: Option<u32>,
     pub identity: Identity,
     pub committed: Offsets,
     pub anchors: PerPartition<Anchor>,
@@ -81,6 +83,7 @@ pub enum Change {
         anchored: bool,
     },
     SetMode(Mode),
+    Scale(u32),
     /// Sets committed offsets, and abandons the unpublished sequences of the groups that read from the old ones.
     Move {
         moves: Vec<Move>,
@@ -178,6 +181,7 @@ impl PipelineState {
             spec_version: 0,
             definitions: [(0, definition)].into(),
             anchored: false,
+            scaled_to: None,
             identity: Identity::default(),
             committed: Offsets::default(),
             anchors: PerPartition::default(),
@@ -199,9 +203,11 @@ impl PipelineState {
         match change {
             Change::Define { version, definition, mode, anchored } => {
                 (self.spec_version, self.mode, self.anchored) = (version, mode, anchored);
+                self.scaled_to.take_if(|_| definition.recipe.spec.io.auto_scaler.is_none());
                 self.definitions.insert(version, definition);
             }
             Change::SetMode(mode) => self.mode = mode,
+            Change::Scale(count) => self.scaled_to = Some(count),
             Change::Move { moves, identity, abandon } => {
                 (self.identity, self.anchored) = (identity, true);
                 for Move { partition, to, .. } in moves {

@@ -71,7 +71,9 @@ async fn sweep(active: &Active, keeper: &Keeper, memo: &mut Memo, is_settled: &I
     let (Active { store, storage, epoch, .. }, name) = (active, &keeper.name);
     let outlook = active.outlook(name).await?;
     let config = outlook.config;
-    if let Some(millis) = config.retention.map(millis_ago) {
+    if let Some(millis) = config.retention.map(millis_ago)
+        && store.has_older(name, millis).await?
+    {
         let old = Selection::Within(Interval { start: i64::MIN, end: millis.saturating_mul(1000) });
         let (live, unused) = (FileState::Live, FileState::Unused);
         for (selection, from) in [(old, live), (old, unused), (Selection::RejectsBefore { millis }, live)] {

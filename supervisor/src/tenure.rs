@@ -12,7 +12,7 @@ use tracing::{info, warn};
 
 use crate::driver::Active;
 use crate::store::{LEASE_TERM, Lease, StoreError};
-use crate::{Config, lake, sweeper};
+use crate::{Config, echo, lake, sweeper};
 
 const POLL_EVERY: Duration = Duration::from_millis(500);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
@@ -122,6 +122,7 @@ impl Candidate<'_> {
         self.role.send_replace(Role::Active(active.clone()));
         tokio::select! {
             never = driver.run() => match never {},
+            never = echo::run(&active) => match never {},
             never = lake::run(&active) => match never {},
             never = sweeper::run(&active, self.config.sweep_period) => match never {},
         }

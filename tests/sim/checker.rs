@@ -128,6 +128,7 @@ impl Checker {
     pub fn stored(&mut self, change: &Change, logs: &[Log]) {
         match change {
             Change::Define { .. } | Change::SetMode(_) => {}
+            Change::Scale(_) => self.coverage.count("rescalings"),
             Change::Move { moves, abandon, .. } => {
                 self.unpublished.retain(|(group, _)| !abandon.contains(group));
                 moves.iter().for_each(|moved| self.moved(moved, logs));

@@ -12,6 +12,7 @@ pub fn run(seed: u64, verbose: bool) -> Coverage {
     let mut random = fastrand::Rng::with_seed(!seed);
     let settings = Settings {
         mirror: seed % 4 == 3,
+        elastic: seed % 5 == 4,
         workers: random.usize(1..=3),
         partitions: random.usize(1..=3),
         task_count: random.u32(1..=2),

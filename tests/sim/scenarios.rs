@@ -17,6 +17,7 @@ type Replica = (usize, TaskId);
 fn druids_incident() -> (World, Replica, Replica) {
     let settings = Settings {
         mirror: false,
+        elastic: false,
         workers: 2,
         partitions: 2,
         task_count: 1,
@@ -176,6 +177,7 @@ fn an_outage_that_all_share_changes_no_leader_and_one_that_is_the_leaders_own_do
 fn busy_mirror(seed: u64) -> World {
     let settings = Settings {
         mirror: true,
+        elastic: false,
         workers: 3,
         partitions: 2,
         task_count: 1,

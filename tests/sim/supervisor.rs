@@ -154,6 +154,7 @@ impl World {
                     }
                 });
             }
+            Effect::News { message, .. } => self.note(|| message),
             Effect::Alarm { message, .. } => self.note(|| format!("alarm: {message}")),
         }
     }

@@ -82,6 +82,7 @@ impl World {
     fn send_heartbeat(&mut self, index: usize) {
         let (node, worker) = (Node::Worker(index), &self.workers[index]);
         let heartbeat = Arc::new(Heartbeat {
+            budgets: Default::default(),
             id: index.to_string(),
             url: index.to_string(),
             capacity: 16,

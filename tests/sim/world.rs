@@ -58,6 +58,8 @@ pub struct Log {
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     pub mirror: bool,
+    /// Whether the task count follows the lag, and is none while nothing comes.
+    pub elastic: bool,
     pub workers: usize,
     pub partitions: usize,
     pub task_count: u32,
@@ -152,6 +154,14 @@ impl World {
                 "intermediateHandoffPeriod": format!("PT{handoff_seconds}S"), "intermediatePersistPeriod": "PT1S"
             }
         });
+        if self.settings.elastic {
+            given["ioConfig"]["idleConfig"] = json!({"enabled": true, "inactiveAfterMillis": 1000});
+            given["ioConfig"]["autoScalerConfig"] = json!({
+                "enableTaskAutoScaler": true, "taskCountMin": 1, "taskCountMax": 3, "scaleOutThreshold": 20,
+                "scaleInThreshold": 5, "minTriggerScaleActionFrequencyMillis": 2000, "lagCollectionIntervalMillis": 500,
+                "lagCollectionRangeMillis": 1000, "scaleActionStartDelayMillis": 0, "scaleActionPeriodMillis": 500
+            });
+        }
         if self.settings.mirror {
             (given["type"], given["id"]) = ("mirror".into(), PIPELINE.into());
             (given["dataSchema"], given["ioConfig"]["inputFormat"]) = Default::default();

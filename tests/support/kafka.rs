@@ -146,6 +146,15 @@ impl Kafka {
         })
     }
 
+    /// What a consumer group has committed, by partition. -1 stands for nothing.
+    pub fn group_offsets(&self, group: &str, topic: &str) -> Vec<i64> {
+        let (consumer, mut list): (BaseConsumer, _) =
+            (self.config(&[("group.id", group)]).create().unwrap(), TopicPartitionList::new());
+        self.ends(topic).into_keys().for_each(|partition| _ = list.add_partition(topic, partition));
+        let found = consumer.committed_offsets(list, TIMEOUT).unwrap_or_default();
+        found.elements().iter().map(|one| one.offset().to_raw().unwrap().max(-1)).collect()
+    }
+
     fn consumer(&self) -> BaseConsumer {
         let settings =
             [("enable.partition.eof", "true"), ("enable.auto.commit", "false"), ("fetch.queue.backoff.ms", "10")];

@@ -42,6 +42,10 @@ pub fn spec(kafka: &Kafka, topic: &str, changes: Value) -> Value {
 
 /// The status and the body, which is a JSON string if it is not JSON. The status is 0 if nothing answers.
 pub fn call(method: &str, url: &str, body: Value) -> (u16, Value) {
+    call_with(None, method, url, body)
+}
+
+pub fn call_with(token: Option<&str>, method: &str, url: &str, body: Value) -> (u16, Value) {
     static CLIENT: std::sync::LazyLock<reqwest::Client> = std::sync::LazyLock::new(|| {
         reqwest::Client::builder()
             .no_proxy()
@@ -51,6 +55,7 @@ pub fn call(method: &str, url: &str, body: Value) -> (u16, Value) {
             .unwrap()
     });
     let request = CLIENT.request(Method::from_bytes(method.as_bytes()).unwrap(), url);
+    let request = token.into_iter().fold(request, reqwest::RequestBuilder::bearer_auth);
     let reply = block_on(async {
         let response = if body.is_null() { request } else { request.json(&body) }.send().await?;
         reqwest::Result::Ok((response.status().as_u16(), response.text().await?))
@@ -85,16 +90,25 @@ impl Node {
         self.await_health();
     }
 
-    fn await_health(&self) {
+    fn await_health(&mut self) {
         until("a process to listen", || {
+            assert!(self.is_alive(), "it has ended");
             call("GET", &format!("{}/status/health", self.url), Value::Null) == (200, json!(true))
         });
     }
 
-    pub fn records_read(&self) -> u64 {
+    /// The sum of a metric's series.
+    pub fn metric(&self, name: &str) -> f64 {
         let (_, metrics) = call("GET", &format!("{}/metrics", self.url), Value::Null);
-        let mut lines = metrics.as_str().unwrap().lines();
-        lines.find_map(|line| line.strip_prefix("millrace_records_read_total ")).unwrap().parse().unwrap()
+        let lines = metrics.as_str().unwrap().lines().filter(|line| line.split([' ', '{']).next() == Some(name));
+        lines
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .reduce(|sum, more| sum + more)
+            .unwrap()
+    }
+
+    pub fn records_read(&self) -> u64 {
+        self.metric("millrace_records_read_total") as u64
     }
 }
 
@@ -142,9 +156,10 @@ impl Millrace {
             .map_or_else(|| reqwest::Url::parse(uri).unwrap().to_file_path().unwrap(), |key| self.buckets.join(key))
     }
 
-    /// The binary, with no setting or credential of whoever runs the tests.
+    /// The binary, or the one that `MILLRACE_TEST_BINARY` names, with no setting or credential of whoever runs the tests.
     pub fn binary(&self) -> Command {
-        let mut words = self.wrapper.iter().map(String::as_str).chain([BINARY]);
+        let binary = std::env::var("MILLRACE_TEST_BINARY").unwrap_or(BINARY.into());
+        let mut words = self.wrapper.iter().chain([&binary]);
         let mut command = Command::new(words.next().unwrap());
         command
             .args(words)
@@ -163,26 +178,32 @@ impl Millrace {
         let (mut command, data_dir) = (self.binary(), self.folder.path().join(&name));
         command.args(words).args(flags).args(["--listen", &address]).env("MILLRACE_DATA_DIR", &data_dir);
         let process = Process::start(command, &self.folder.path().join(name + ".log"));
-        let node = Node { process, url: format!("http://{address}"), data_dir };
+        let mut node = Node { process, url: format!("http://{address}"), data_dir };
         node.await_health();
         node
     }
 
     pub fn standalone(flags: &[&str]) -> Millrace {
-        let mut millrace = Millrace::new();
-        millrace.supervisors.push(millrace.start(&["standalone"], flags));
-        millrace
+        Millrace::new().with_standalone(flags)
+    }
+
+    pub fn with_standalone(mut self, flags: &[&str]) -> Millrace {
+        self.supervisors.push(self.start(&["standalone"], flags));
+        self.storage = format!("file://{}/lake", self.supervisors[0].data_dir.display());
+        self
     }
 
     /// With supervisors and then workers, once all of those have registered.
     pub fn with(mut self, supervisors: usize, workers: usize) -> Millrace {
-        for _ in 0..supervisors {
-            self.supervisors
-                .push(self.start(&["supervisor", "--metadata", &self.metadata, "--storage", &self.storage], &[]));
-            self.get(SUPERVISORS);
-        }
+        (0..supervisors).for_each(|_| self.add_supervisor());
         (0..workers).for_each(|_| self.add_worker(&[]));
         self
+    }
+
+    pub fn add_supervisor(&mut self) {
+        self.supervisors
+            .push(self.start(&["supervisor", "--metadata", &self.metadata, "--storage", &self.storage], &[]));
+        self.get(SUPERVISORS);
     }
 
     pub fn add_worker(&mut self, flags: &[&str]) {
@@ -200,7 +221,9 @@ impl Millrace {
 
     /// A single call.
     pub fn call(&self, method: &str, path: &str, body: Value) -> (u16, Value) {
-        call(method, &format!("{}{path}", self.url()), body)
+        let token =
+            self.environment.iter().find(|(name, _)| *name == "MILLRACE_TOKEN").map(|(_, token)| token.as_str());
+        call_with(token, method, &format!("{}{path}", self.url()), body)
     }
 
     /// A call that must succeed, once a supervisor is active.

@@ -10,11 +10,22 @@ mod table;
 
 pub use iceberg::{Reader, list};
 pub use kafka::{Kafka, event, events};
-pub use millrace::{Millrace, Node, SUPERVISORS, call, spec};
+pub use millrace::{Millrace, Node, SUPERVISORS, call, call_with, spec};
 pub use mirror::{headers_of, mirror_spec, origin, repeats, repeats_of};
 pub use process::{BINARY, Process, free_port, until, until_some};
 pub use services::{Own, Postgres, S3, SERVICE, registry};
 pub use table::assert_exactly_once;
+
+/// For benchmarks, which `tests/run` does not start.
+#[allow(dead_code)]
+pub fn install() {
+    assert!(std::process::Command::new(SERVICE).arg("install").status().unwrap().success());
+}
+
+/// A number that an environment variable may change.
+pub fn setting(name: &str, default: i64) -> i64 {
+    std::env::var(name).map_or(default, |text| text.parse().unwrap())
+}
 
 pub fn unique(prefix: &str) -> String {
     format!("{prefix}{:08x}", fastrand::u32(..))

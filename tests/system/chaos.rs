@@ -11,8 +11,7 @@ use crate::support::*;
 #[test]
 #[ignore = "needs services: run tests/run"]
 fn no_run_of_faults_loses_or_repeats_a_record() {
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (seed, faults) = (setting("CHAOS_SEED", 1), setting("CHAOS_FAULTS", 16));
+    let (seed, faults) = (setting("CHAOS_SEED", 1) as u64, setting("CHAOS_FAULTS", 16));
     let ((kafka, mut broker), mut s3, mut postgres) = (Kafka::own(), S3::own(), Postgres::own());
     let mut millrace = Millrace::new();
     millrace.metadata = postgres.database();

@@ -10,13 +10,16 @@ mod limits;
 mod manual;
 mod mirror;
 mod offsets;
+mod operating;
 mod outages;
 mod outside;
 mod proof;
 mod registry;
 mod restart;
+mod scaling;
 mod schema;
 mod secure;
+mod security;
 mod upkeep;
 
 use serde_json::{Value, json};

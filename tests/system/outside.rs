@@ -98,7 +98,7 @@ fn every_commit_arrives_once_whatever_the_catalog_does() {
         kafka.send(
             &topic,
             1,
-            [json!({"time": 1_700_000_000, "n": sent, format!("c{}", sent / 8): [1]}).to_string().into()],
+            [json!({"time": 1_700_000_000, "n": sent, format!("c{}", sent / 8): 1, "list": [1]}).to_string().into()],
         );
         millrace.flush();
         sent += 1;

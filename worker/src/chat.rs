@@ -8,15 +8,17 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, FromRequestParts, Path, Query, State};
+use axum::extract::{FromRequestParts, Path, Query, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodRouter, get, post, put};
+use axum::routing::put;
 use axum::{Json, Router};
-use millrace_common::http::{MAX_INTERNAL_BODY_BYTES, parse_body};
+use millrace_common::http::{is_fenced, parse_body};
 use millrace_common::offsets::Offsets;
 use millrace_common::protocol::{Fence, Plan, Refusal, TaskStatus, routes};
+use millrace_common::routes::{Operations, Routes, Shape};
+use millrace_common::row_stats;
 use millrace_common::time::{iso_moment, now};
 use serde_json::{Value, json};
 
@@ -29,28 +31,30 @@ const PAUSE_PATIENCE: Duration = Duration::from_secs(2);
 
 type Reply<T = Response> = Result<T, Refusal>;
 
-pub fn routes(worker: Arc<Worker>) -> Router {
-    let chat = Router::new()
-        .route("/status", view(|runner| json!(runner.task.status())))
-        .route("/pause", post(pause))
-        .route("/resume", post(resume))
-        .route("/offsets/current", view(|runner| shown(&runner.task, &runner.task.position())))
-        .route("/offsets/end", view(end_offsets).post(set_end_offsets))
-        .route("/checkpoints", view(checkpoints))
-        .route("/time/start", view(|runner| iso_moment(runner.task.report().started).into()))
-        .route("/stop", post(stop))
-        .route("/rowStats", view(|runner| runner.stats.row_stats(runner.task.report().totals)))
-        .route("/unparseableEvents", view(|runner| runner.stats.unparseable_events()))
-        .route("/liveReports", view(live_reports));
-    Router::new()
-        .nest(&format!("{}/{{task}}", routes::CHAT), chat)
-        .route(&format!("{}/{{task}}", routes::TASKS), put(assign))
-        .route("/druid/worker/v1/disable", post(|worker| switch(worker, true)))
-        .route("/druid/worker/v1/enable", post(|worker| switch(worker, false)))
-        .route("/druid/worker/v1/enabled", get(enabled))
-        .route("/druid/worker/v1/tasks", get(tasks))
-        .layer(DefaultBodyLimit::max(MAX_INTERNAL_BODY_BYTES))
-        .with_state(worker)
+#[rustfmt::skip]
+pub fn routes(worker: Arc<Worker>) -> (Router, Operations) {
+    let offsets = json!({"type": "object", "additionalProperties": Shape::Integer.schema()});
+    let (router, operations) = Routes::default()
+        .under(&format!("{}/{{task}}", routes::CHAT), "A worker's tasks")
+        .get("/status", |chat| view(chat, |runner| json!(runner.task.status())), Shape::Text, "What it is doing")
+        .post("/pause", pause, Shape::Object, "Stop reading until it is resumed; gives its offsets")
+        .post("/resume", resume, Shape::Plain, "Read on")
+        .get("/offsets/current", |chat| view(chat, |runner| shown(&runner.task, &runner.task.position())), Shape::Object, "Its offsets")
+        .get("/offsets/end", |chat| view(chat, end_offsets), Shape::Object, "The end of its newest sequence")
+        .post("/offsets/end", set_end_offsets, Shape::Object, "Propose an end for a paused task, and resume it").body(offsets)
+        .get("/checkpoints", |chat| view(chat, checkpoints), Shape::Object, "The start of each unpublished sequence")
+        .get("/time/start", |chat| view(chat, |runner| iso_moment(runner.task.report().started).into()), Shape::Text, "When it started")
+        .post("/stop", stop, Shape::Plain, "Quit without publishing")
+        .get("/rowStats", |chat| view(chat, |runner| runner.stats.row_stats(runner.task.report().totals)), Shape::Object, "Its row counts")
+        .get("/unparseableEvents", |chat| view(chat, |runner| runner.stats.unparseable_events()), Shape::List, "Its saved errors")
+        .get("/liveReports", |chat| view(chat, live_reports), Shape::Object, "Its counts and errors together")
+        .under("/druid/worker/v1", "A worker")
+        .post("/disable", |worker| switch(worker, true), Shape::Object, "Move its tasks to other workers")
+        .post("/enable", |worker| switch(worker, false), Shape::Object, "Take tasks again")
+        .get("/enabled", enabled, Shape::Object, "Whether it takes tasks")
+        .get("/tasks", tasks, Shape::List, "The ids of its tasks")
+        .finish();
+    (router.route(&format!("{}/{{task}}", routes::TASKS), put(assign)).with_state(worker), operations)
 }
 
 /// The task that the path names, and the fence if the caller is a supervisor.
@@ -65,8 +69,7 @@ impl FromRequestParts<Arc<Worker>> for Chat {
     async fn from_request_parts(parts: &mut Parts, worker: &Arc<Worker>) -> Reply<Chat> {
         let path = Path::<String>::from_request_parts(parts, worker).await;
         let Path(task) = path.map_err(|error| Refusal::Invalid(error.body_text()))?;
-        let fenced = parts.uri.query().is_some_and(|query| query.split('&').any(|pair| pair.starts_with("epoch=")));
-        let fence = fenced.then(|| Query::try_from_uri(&parts.uri)).transpose();
+        let fence = is_fenced(&parts.uri).then(|| Query::try_from_uri(&parts.uri)).transpose();
         let fence = fence.map_err(|error| Refusal::Invalid(error.body_text()))?.map(|Query(fence)| fence);
         Ok(Chat { mailbox: worker.roster().mailbox(&task)?, fence })
     }
@@ -86,8 +89,8 @@ async fn tell<T: Send + 'static>(
     mailbox.ask(command).await.ok_or_else(|| Refusal::NotFound("the task has ended".into()))
 }
 
-fn view(look: fn(&Runner) -> Value) -> MethodRouter<Arc<Worker>> {
-    get(move |chat: Chat| async move { ask(&chat.mailbox, move |runner| Ok(Json(look(runner)))).await })
+async fn view(chat: Chat, look: fn(&Runner) -> Value) -> Reply<Json<Value>> {
+    tell(&chat.mailbox, move |runner| Json(look(runner))).await
 }
 
 fn shown(task: &Task, offsets: &Offsets) -> Value {
@@ -118,13 +121,8 @@ fn live_reports(runner: &Runner) -> Value {
         TaskStatus::Stopped => "COMPLETED",
         _ => "BUILD_SEGMENTS",
     };
-    let payload = json!({
-        "ingestionState": state,
-        "unparseableEvents": {"buildSegments": runner.stats.unparseable_events()},
-        "rowStats": runner.stats.row_stats(report.totals),
-        "errorMsg": report.troubles.values().next(),
-    });
-    json!({"ingestionStatsAndErrors": {"type": "ingestionStatsAndErrors", "taskId": report.task, "payload": payload}})
+    let (errors, counts) = (runner.stats.unparseable_events(), runner.stats.row_stats(report.totals));
+    row_stats::report(&report.task, state, errors, counts, report.troubles.values().next().map(String::as_str))
 }
 
 async fn pause(Chat { mailbox, fence }: Chat) -> Reply {

@@ -26,8 +26,9 @@ use std::time::Duration;
 
 use compaction::Compactor;
 use home::Home;
-use millrace_common::http::metric;
-use millrace_common::protocol::{HEARTBEAT_PERIOD, Heartbeat, HeartbeatReply, Refusal, WorkerId};
+use millrace_common::metrics::Metrics;
+use millrace_common::protocol::{Budgets, HEARTBEAT_PERIOD, Heartbeat, HeartbeatReply, Refusal, WorkerId};
+use millrace_common::routes::Operations;
 use outside::Outside;
 use roster::Roster;
 use task::Budget;
@@ -54,6 +55,7 @@ pub struct Worker {
     id: WorkerId,
     url: String,
     capacity: usize,
+    limits: Budget,
     disabled: AtomicBool,
     outside: Arc<Outside>,
     roster: Mutex<Roster>,
@@ -69,18 +71,32 @@ impl Worker {
         let (id, roster) = (home.id.clone(), Mutex::new(Roster::new(home, outside.clone(), limits)));
         let (folder, memory_limit) = (data_dir.join("merge"), limits.memory);
         let compactor = Compactor { worker: id.clone(), outside: outside.clone(), folder, memory_limit };
-        Ok(Arc::new(Worker { id, url, capacity, disabled: AtomicBool::new(false), outside, roster, compactor }))
+        Ok(Arc::new(Worker { id, url, capacity, limits, disabled: AtomicBool::new(false), outside, roster, compactor }))
     }
 
-    pub fn routes(self: &Arc<Self>) -> axum::Router {
+    pub fn routes(self: &Arc<Self>) -> (axum::Router, Operations) {
         chat::routes(self.clone())
     }
 
-    /// In Prometheus's text format.
-    pub fn metrics(&self) -> String {
-        let read = self.outside.records_read.load(Ordering::Relaxed);
-        metric("millrace_records_read_total", "counter", "Kafka records that this process has taken in.", read)
-            + &metric("millrace_worker_tasks", "gauge", "Tasks that run on this worker.", self.roster().len() as u64)
+    pub fn add_metrics(&self, metrics: &mut Metrics) {
+        let (read, tasks) = (self.outside.records_read.load(Ordering::Relaxed), self.roster().len());
+        let budgets = self.budgets();
+        metrics.counter("millrace_records_read_total", "Kafka records that this process has taken in.", &[], read);
+        for (name, help, value) in [
+            ("millrace_worker_tasks", "Tasks that run on this worker.", tasks as u64),
+            ("millrace_worker_capacity", "The most tasks that it runs.", self.capacity as u64),
+            ("millrace_worker_draining", "Whether it is disabled.", self.disabled.load(Ordering::Relaxed).into()),
+            ("millrace_worker_memory_limit_bytes", "Its memory budget.", budgets.memory_limit),
+            ("millrace_worker_disk_limit_bytes", "Its disk budget.", budgets.disk_limit),
+            ("millrace_worker_disk_used_bytes", "What tasks and compaction have on its disk.", budgets.disk_used),
+        ] {
+            metrics.gauge(name, help, &[], value);
+        }
+    }
+
+    fn budgets(&self) -> Budgets {
+        let Budget { memory, disk } = self.limits;
+        Budgets { memory_limit: memory, disk_limit: disk, disk_used: disk - self.roster().free_disk() }
     }
 
     /// Reports to the supervisor until `stop`. Then every task persists what it has read, which needs only the disk.
@@ -147,7 +163,7 @@ impl Worker {
     fn state(&self, storage_works: bool) -> Heartbeat {
         let ((tasks, dormant), disabled) = (self.roster().reports(), self.disabled.load(Ordering::Relaxed));
         let (id, url) = (self.id.clone(), self.url.clone());
-        Heartbeat { id, url, capacity: self.capacity, disabled, storage_works, tasks, dormant }
+        Heartbeat { id, url, capacity: self.capacity, budgets: self.budgets(), disabled, storage_works, tasks, dormant }
     }
 
     async fn heartbeat(&self, storage_works: bool) -> Result<HeartbeatReply, Refusal> {

@@ -9,6 +9,7 @@ use millrace_common::protocol::{Plan, Refusal, Report, TaskId, TaskStatus};
 use tokio::sync::watch;
 use tracing::warn;
 
+use crate::compaction;
 use crate::home::Home;
 use crate::outside::Outside;
 use crate::runner::{self, Mailbox};
@@ -140,7 +141,7 @@ impl Roster {
         let (tasks, Budget { memory, disk }) = (tasks.max(1) as u64, self.limits);
         let free = self.free_disk();
         move |used| Budget {
-            memory: memory / tasks.next_power_of_two(),
+            memory: (memory - memory / compaction::MEMORY_SHARE) / tasks.next_power_of_two(),
             disk: (used + free / tasks).min(disk / tasks).max(LEAST_DISK_BYTES),
         }
     }

@@ -4,28 +4,14 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use millrace_common::protocol::Counts;
+use millrace_common::row_stats::{counters, named};
 use millrace_common::time::Moment;
 use millrace_rows::Fault;
 use serde_json::{Map, Value, json};
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(5);
 const WINDOWS: [(&str, f64); 3] = [("1m", 60.0), ("5m", 300.0), ("15m", 900.0)];
-const COUNTERS: [&str; 5] = ["processed", "processedBytes", "processedWithError", "thrownAway", "unparseable"];
 const MAX_SAVED_INPUT_BYTES: usize = 4096;
-
-fn counters(counts: Counts) -> [u64; 5] {
-    [
-        counts.rows + counts.merged - counts.coerced,
-        counts.bytes,
-        counts.coerced,
-        counts.dropped,
-        counts.rejected - counts.coerced,
-    ]
-}
-
-fn named<T: Into<Value>>(values: [T; 5]) -> Value {
-    COUNTERS.into_iter().map(str::to_owned).zip(values.map(Into::into)).collect::<Map<_, _>>().into()
-}
 
 #[derive(Default)]
 pub struct Stats {

@@ -42,7 +42,7 @@ impl Uplink {
         let url = format!("{}{}", self.current.borrow().0, routes::HEARTBEAT);
         let answer = async {
             let request = self.http.post(url).json(body).timeout(HEARTBEAT_TIMEOUT);
-            let response = request.send().await.map_err(http::unavailable)?;
+            let response = http::send(request).await?;
             // A standby has redirected the call, so the next ones can go straight there.
             if let Some(active) = response.url().as_str().strip_suffix(routes::HEARTBEAT) {
                 self.current.send_modify(|(url, _)| active.clone_into(url));

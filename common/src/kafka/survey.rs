@@ -102,15 +102,10 @@ impl Client {
     /// The cluster's id, and the rules of those topics that exist.
     pub fn rules(&self, names: BTreeSet<String>) -> Result<(Option<String>, BTreeMap<String, TopicRules>), KafkaError> {
         let names: Vec<String> = names.into_iter().filter(|name| crate::spec::is_topic_name(name)).collect();
-        let (identity, found) = match self.identify(&names, TIMEOUT) {
-            // One topic that we may not describe must not hide the others.
-            Err(error) if names.len() > 1 && error.0.starts_with("topic ") => {
-                let each = names.chunks(1).filter_map(|name| self.identify(name, TIMEOUT).ok());
-                each.reduce(|(identity, all), (_, one)| (identity, all.into_iter().chain(one).collect()))
-                    .ok_or(error)?
-            }
-            other => other?,
-        };
+        // One topic that we may not describe must not hide the others.
+        let (found, refused): (Vec<_>, Vec<_>) =
+            self.descriptions(&names, TIMEOUT)?.into_iter().partition(Result::is_ok);
+        let found = if found.is_empty() { refused } else { found }.into_iter().collect::<Result<Vec<_>, _>>()?;
         let rules = found.iter().map(|topic| {
             (topic.name.to_string(), TopicRules { partitions: topic.partitions, ..TopicRules::default() })
         });
@@ -128,17 +123,25 @@ impl Client {
                 _ => {}
             }
         }
-        Ok((identity.cluster, rules))
+        Ok((self.cluster_id(TIMEOUT), rules))
     }
 
     fn identify(&self, names: &[String], timeout: Duration) -> Result<(Identity, Vec<TopicInfo>), KafkaError> {
-        let found = if names.is_empty() {
-            Vec::new()
-        } else {
-            self.ask_anywhere(timeout, |broker| self.describe(broker, names, timeout))?
-        };
+        let found = self.descriptions(names, timeout)?.into_iter().collect::<Result<Vec<_>, _>>()?;
         let topics = found.iter().filter_map(|topic| Some((topic.name.clone(), topic.id.clone()?))).collect();
         Ok((Identity { cluster: self.cluster_id(timeout), topics }, found))
+    }
+
+    fn descriptions(
+        &self,
+        names: &[String],
+        timeout: Duration,
+    ) -> Result<Vec<Result<TopicInfo, KafkaError>>, KafkaError> {
+        if names.is_empty() {
+            Ok(Vec::new())
+        } else {
+            self.ask_anywhere(timeout, |broker| self.describe(broker, names, timeout))
+        }
     }
 
     /// Stays with one broker until it fails. Left to itself, librdkafka would ask a random one, dead or alive.

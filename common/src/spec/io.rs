@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::connection::{Connection, Side};
 use super::object::{Object, Result};
+use super::scaling::{AutoScaler, idle_after};
 use crate::names::quote;
 use crate::offsets::DruidKeys;
 
-const MAX_TASK_COUNT: i64 = 10_000;
+pub(super) const MAX_TASK_COUNT: i64 = 10_000;
 const MAX_REPLICAS: i64 = 16;
 const MAX_PATTERN_BYTES: usize = 10_000;
 
@@ -49,15 +50,12 @@ impl Topics {
     }
 
     /// A test of whether a topic is one of these.
-    pub fn matcher(&self) -> impl Fn(&str) -> bool + '_ {
-        let pattern = match self {
-            Topics::One(_) => None,
-            Topics::Pattern(pattern) => whole_name_regex(pattern).ok(),
+    pub fn matcher(&self) -> impl Fn(&str) -> bool + Send + Sync + use<> {
+        let (name, pattern) = match self {
+            Topics::One(name) => (Some(name.clone()), None),
+            Topics::Pattern(pattern) => (None, whole_name_regex(pattern).ok()),
         };
-        move |topic| match self {
-            Topics::One(name) => name == topic,
-            Topics::Pattern(_) => pattern.as_ref().is_some_and(|pattern| pattern.is_match(topic)),
-        }
+        move |topic| name.as_deref() == Some(topic) || pattern.as_ref().is_some_and(|pattern| pattern.is_match(topic))
     }
 }
 
@@ -81,6 +79,10 @@ pub struct Io {
     pub topics: Topics,
     pub connection: Connection,
     pub task_count: u32,
+    pub auto_scaler: Option<AutoScaler>,
+    pub idle_after: Option<Duration>,
+    /// A consumer group that gets a copy of the committed offsets.
+    pub lag_group: Option<String>,
     pub replicas: usize,
     pub task_duration: Duration,
     pub use_earliest_offset: bool,
@@ -99,15 +101,19 @@ impl Io {
         for key in ["boundedStreamConfig", "headerBasedFilterConfig", "partitionIds"] {
             io.refuse(key, "remove it")?;
         }
-        for (key, switch) in [("autoScalerConfig", "enableTaskAutoScaler"), ("idleConfig", "enabled")] {
-            if io.object_or_empty(key)?.boolean(switch)? == Some(true) {
-                io.warn(key, "is not supported and has no effect; taskCount tasks always run");
-            }
+        let lag_group = io.string("lagConsumerGroup")?;
+        if lag_group.is_some_and(|name| !crate::table::is_column_name(name)) {
+            return Err(
+                io.error("lagConsumerGroup", "is not a valid name; use 1 to 255 bytes without control characters")
+            );
         }
         let read = Io {
             topics,
             connection,
             task_count: io.integer("taskCount", 1..=MAX_TASK_COUNT)?.unwrap_or(1) as u32,
+            auto_scaler: AutoScaler::read(&io.object_or_empty("autoScalerConfig")?)?,
+            idle_after: idle_after(&io.object_or_empty("idleConfig")?)?,
+            lag_group: lag_group.map(str::to_owned),
             replicas: io.integer("replicas", 1..=MAX_REPLICAS)?.unwrap_or(1) as usize,
             task_duration: io.pace("taskDuration")?.unwrap_or(Duration::from_secs(3600)),
             use_earliest_offset: io.boolean("useEarliestOffset")?.unwrap_or(false),

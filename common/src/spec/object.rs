@@ -126,6 +126,11 @@ impl<'a> Object<'a> {
         })
     }
 
+    pub fn fraction(&self, key: &'a str) -> Result<Option<f64>> {
+        let read = |value: &Value| value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+        self.typed(key, "a number from 0 to 1", |value| read(value).filter(|number| (0.0..=1.0).contains(number)))
+    }
+
     pub fn period(&self, key: &'a str) -> Result<Option<Period>> {
         self.typed(key, "an ISO 8601 period such as PT1H or PT30S", |value| Period::parse(value.as_str()?))
     }

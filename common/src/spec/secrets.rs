@@ -34,7 +34,8 @@ impl Place {
             // These hold the names of providers and variables, and not their values.
             (_, "type" | "variable" | "variables") => Place::Plain,
             (Place::Secret, _) | (_, "headers") => Place::Secret,
-            (Place::Settings, _) if is_secret(key) => Place::Secret,
+            // A client's setting may have been put in the wrong object.
+            _ if is_secret(key) && (self == Place::Settings || key.contains('.')) => Place::Secret,
             (_, "url" | "urls" | "descriptor") => Place::Url,
             (Place::Settings, _) => Place::Settings,
             _ if SETTINGS.contains(&key) => Place::Settings,
@@ -73,19 +74,19 @@ fn mask_url(text: &str) -> String {
 /// A spec in either layout, with each masked secret replaced by the one that the `stored` document has there. That
 /// takes the same addresses, or whoever can post a spec could have its secrets sent to a server of their own.
 pub fn unmasked(mut given: Value, stored: &Value) -> Result<Value, SpecError> {
-    let is_redirected = !addresses(&masked(&given)).is_subset(&addresses(&masked(stored)));
+    let is_redirected = !addresses("", &masked(&given)).is_subset(&addresses("", &masked(stored)));
     let stored = if is_redirected { Value::Null } else { super::both_layouts(stored.clone()) };
     restore(&mut given, &stored, Place::Plain, "the spec").map(|()| given)
 }
 
-/// The settings that say where secrets go, and how.
-fn addresses(value: &Value) -> BTreeSet<String> {
+/// The settings that say where secrets go, and how, each with the name of its object.
+fn addresses(owner: &str, value: &Value) -> BTreeSet<String> {
     let is_address = |key: &str| {
         let ends = ["url", "urls", "uri", "descriptor", "bootstrap.servers", "security.protocol", "sasl.mechanism"];
         ends.iter().any(|end| key.ends_with(end))
     };
     let of_entry = |(key, value): (&String, &Value)| {
-        if is_address(key) { [format!("{key} {value}")].into() } else { addresses(value) }
+        if is_address(key) { [format!("{owner} {key} {value}")].into() } else { addresses(key, value) }
     };
     value.as_object().into_iter().flatten().flat_map(of_entry).collect()
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use url::Url;
 
 use super::object::{Object, Result, nearest, shown_key};
+use super::secrets::is_secret;
 use super::settings::{Settings, read_settings};
 
 const MAX_SNAPSHOTS: i64 = 10_000;
@@ -100,8 +101,8 @@ impl Catalog {
             return Err(catalog.error("table", "is not a valid name; use 1 to 255 bytes without control characters"));
         }
         // Refused and not ignored, since a secret under a misspelt name would not be masked.
-        if let Some(name) = CATALOG_SETTINGS.into_iter().find(|name| catalog.keys().any(|key| key == *name)) {
-            return Err(catalog.error(name, "belongs in the catalog's config object; move it there"));
+        if let Some(name) = catalog.keys().find(|key| CATALOG_SETTINGS.contains(key) || is_secret(key)) {
+            return Err(catalog.error(&shown_key(name), "belongs in the catalog's config object; move it there"));
         }
         let config = catalog.object_or_empty("config")?;
         let settings = read_settings(&config)?;

@@ -163,3 +163,29 @@ fn what_this_process_may_not_or_cannot_use_is_refused_with_the_remedy() {
         assert!(error.contains(remedy), "{error}");
     }
 }
+
+#[test]
+fn table_and_scaling_settings_are_refused_with_their_remedy() {
+    let catalog = |key: &str, value| json!({"catalog": {"uri": "http://catalog", key: value}});
+    let scaler =
+        |key: &str, value| json!({"enableTaskAutoScaler": true, "taskCountMin": 2, "taskCountMax": 4, key: value});
+    for (path, value, words) in [
+        ("tableConfig", json!({"retentionPeriod": "30 days"}), "retentionPeriod must be an ISO 8601 period"),
+        ("tableConfig", json!({"maxSnapshots": 0}), "from 1 to 10000"),
+        (
+            "tableConfig",
+            json!({"catalog": {"uri": "http://user:hunter2@catalog"}}),
+            "without a user, password or query",
+        ),
+        ("tableConfig", catalog("clientSecret", json!("hunter2")), "belongs in the catalog's config"),
+        ("tableConfig", catalog("config", json!({"tokn": "hunter2"})), "use token"),
+        ("tableConfig", catalog("namespace", json!("a..b")), "with dots between"),
+        ("ioConfig/autoScalerConfig", scaler("taskCountMax", json!(1)), "is below taskCountMin"),
+        ("ioConfig/autoScalerConfig", scaler("autoScalerStrategy", json!("costBased")), "use lagBased"),
+        ("ioConfig/autoScalerConfig", scaler("triggerScaleInFractionThreshold", json!(90)), "from 0 to 1"),
+        ("ioConfig/autoScalerConfig", scaler("lagCollectionRangeMillis", json!(1e10)), "holds over 10000 samples"),
+    ] {
+        let error = with(path, value).unwrap_err().to_string();
+        assert!(error.contains(words) && !error.contains("hunter2"), "{error}");
+    }
+}

@@ -1,10 +1,12 @@
 //! Rolling up rows that were stored before, by the same rules as when they were read.
 
+use std::sync::Arc;
+
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float32Type, Float64Type, Int64Type, TimestampMicrosecondType};
 use arrow_array::{Array, RecordBatch, UInt32Array};
 use arrow_schema::{ArrowError, DataType, Schema};
-use arrow_select::take::take_record_batch;
+use arrow_select::take::{take, take_record_batch};
 use millrace_common::kinds::ColumnType;
 use millrace_common::merge::Aggregate;
 use millrace_common::table::field_id;
@@ -54,10 +56,13 @@ impl Reroll {
         for (at, metric) in metrics.iter().enumerate() {
             let built = metric.finish(measures[at..].iter().step_by(metrics.len()));
             for (place, array) in [metric.slot].into_iter().chain(metric.time_slot).zip(built) {
-                columns[place] = match array.as_any_dictionary_opt() {
-                    Some(coded) => arrow_select::take::take(coded.values(), coded.keys(), None)?,
-                    None => array,
-                };
+                columns[place] =
+                    match (array.as_any_dictionary_opt(), array.as_primitive_opt::<TimestampMicrosecondType>()) {
+                        (Some(coded), _) => take(coded.values(), coded.keys(), None)?,
+                        // A file that is read back spells UTC in another way.
+                        (_, Some(times)) => Arc::new(times.clone().with_data_type(columns[place].data_type().clone())),
+                        _ => array,
+                    };
             }
         }
         RecordBatch::try_new(batch.schema(), columns)

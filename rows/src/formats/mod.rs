@@ -261,7 +261,10 @@ impl Input {
     pub fn after_fault(&mut self, cause: String) -> String {
         self.abandoned = self.on_fault() != OnFault::KeepOthers;
         let header = if let Reader::Delimited(delimited) = &self.value.reader { delimited.header() } else { None };
-        header.map_or(cause.clone(), |names| format!("{cause} (by its header, the record has the columns {names})"))
+        match header {
+            Some(names) => format!("{cause} (by its header, the record has the columns {names})"),
+            None => cause,
+        }
     }
 
     /// What the last row had and could not be read.

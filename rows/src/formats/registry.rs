@@ -22,7 +22,6 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 /// Of a schema with all that it refers to.
 const MAX_SCHEMA_BYTES: usize = 16 << 20;
 const MAX_REFERENCES: usize = 1000;
-const ANSWERS_NOT_FOUND: &str = "it answers 404";
 const SCHEMA_NOT_FOUND: u64 = 40403;
 
 const CONFIG: [&str; 12] = [
@@ -69,6 +68,8 @@ pub enum Miss {
     /// Words that follow the schema's name.
     Unknown(String),
     Outage(String),
+    /// An outage too, unless the route is one that older registries lack.
+    NoRoute(String),
 }
 
 #[derive(Deserialize)]
@@ -220,7 +221,7 @@ impl Registry {
         };
         let main = match self.entry(base, &["schemas", by, &id.to_string()], &mut room).await {
             // Any garbage that starts with the byte 1 looks like a GUID's frame, and older registries have no such route.
-            Err(Miss::Outage(cause)) if by == "guids" && cause.starts_with(ANSWERS_NOT_FOUND) => {
+            Err(Miss::NoRoute(_)) if by == "guids" => {
                 self.get(address(base, &["schemas", "types"]), &mut room).await?;
                 return Err(Miss::Unknown(format!("is a GUID, and {self} has none")));
             }
@@ -276,6 +277,7 @@ impl Registry {
             status @ (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) => {
                 Err(Miss::Outage(format!("it answers {status}; check the credentials in the decoder's config")))
             }
+            status @ StatusCode::NOT_FOUND => Err(Miss::NoRoute(format!("it answers {status} for {}", quote(&path)))),
             status => Err(Miss::Outage(format!("it answers {status} for {}", quote(&path)))),
         }
     }

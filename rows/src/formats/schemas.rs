@@ -140,7 +140,9 @@ impl<T> Schemas<T> {
         let usable = match answer {
             Ok(fetched) => (self.compile)(&fetched),
             Err(Miss::Unknown(cause)) => Err(cause),
-            Err(Miss::Outage(cause)) => return self.outage = Some((cause, now + self.backoff.next_wait())),
+            Err(Miss::Outage(cause) | Miss::NoRoute(cause)) => {
+                return self.outage = Some((cause, now + self.backoff.next_wait()));
+            }
         };
         match usable {
             // A descriptor is the spec's choice, so no record is to blame for it.

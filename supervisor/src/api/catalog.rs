@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use axum::Json;
 use axum::body::{Body, to_bytes};
 use axum::extract::{Path, Query, Request};
 use axum::http::{Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use axum::{Json, Router};
 use millrace_common::names::quote;
 use millrace_common::protocol::Refusal;
 use serde_json::{Value, json};
@@ -20,16 +19,6 @@ use crate::store::Follower;
 const NAMESPACES: [(&str, Follower); 2] = [("millrace", Follower::Rows), ("millrace_rejects", Follower::Rejects)];
 /// How long a reader waits for a table that a new supervisor is still opening.
 const PATIENCE: Duration = Duration::from_secs(10);
-
-pub fn routes() -> Router {
-    Router::new()
-        .route("/iceberg/v1/config", get(config))
-        .route("/iceberg/v1/namespaces", get(namespaces))
-        .route("/iceberg/v1/namespaces/{namespace}", get(namespace))
-        .route("/iceberg/v1/namespaces/{namespace}/tables", get(tables))
-        .route("/iceberg/v1/namespaces/{namespace}/tables/{table}", get(load))
-        .route("/iceberg/v1/namespaces/{namespace}/views", get(views))
-}
 
 /// Middleware that gives every error under `/iceberg` the shape that Iceberg's clients read, and answers a HEAD
 /// as they expect.
@@ -64,7 +53,7 @@ pub async fn in_iceberg_terms(request: Request, next: Next) -> Response {
     Response::from_parts(parts, Body::from(error.to_string()))
 }
 
-async fn config() -> Json<Value> {
+pub fn config() -> Value {
     let (namespace, table) = ("/{namespace}", "/{namespace}/tables/{table}");
     let served = [
         ("GET", ""),
@@ -75,7 +64,7 @@ async fn config() -> Json<Value> {
         ("HEAD", table),
     ];
     let endpoints = served.map(|(method, path)| format!("{method} /v1/{{prefix}}/namespaces{path}"));
-    Json(json!({"defaults": {}, "overrides": {}, "endpoints": endpoints}))
+    json!({"defaults": {}, "overrides": {}, "endpoints": endpoints})
 }
 
 fn follower(namespace: &str) -> Reply<Follower> {
@@ -85,22 +74,22 @@ fn follower(namespace: &str) -> Reply<Follower> {
     })
 }
 
-async fn namespaces(Query(query): Query<HashMap<String, String>>) -> Reply {
+pub async fn namespaces(Query(query): Query<HashMap<String, String>>) -> Reply {
     Ok(Json(match query.get("parent").filter(|parent| !parent.is_empty()) {
         Some(parent) => follower(parent).map(|_| json!({"namespaces": []}))?,
         None => json!({"namespaces": NAMESPACES.map(|(name, _)| [name])}),
     }))
 }
 
-async fn namespace(Path(namespace): Path<String>) -> Reply {
+pub async fn namespace(Path(namespace): Path<String>) -> Reply {
     follower(&namespace).map(|_| Json(json!({"namespace": [namespace], "properties": {}})))
 }
 
-async fn views(Path(namespace): Path<String>) -> Reply {
+pub async fn views(Path(namespace): Path<String>) -> Reply {
     follower(&namespace).map(|_| Json(json!({"identifiers": []})))
 }
 
-async fn tables(supervisor: Supervisor, Path(namespace): Path<String>) -> Reply {
+pub async fn tables(supervisor: Supervisor, Path(namespace): Path<String>) -> Reply {
     let (follower, mut identifiers) = (follower(&namespace)?, Vec::new());
     for keeper in supervisor.lake.all() {
         if follower == Follower::Rejects || supervisor.outlook(&keeper.name).await?.has_rows {
@@ -110,7 +99,7 @@ async fn tables(supervisor: Supervisor, Path(namespace): Path<String>) -> Reply 
     Ok(Json(json!({"identifiers": identifiers})))
 }
 
-async fn load(supervisor: Supervisor, Path((namespace, name)): Path<(String, String)>) -> Reply<Response> {
+pub async fn load(supervisor: Supervisor, Path((namespace, name)): Path<(String, String)>) -> Reply<Response> {
     let unknown = || Refusal::NotFound(format!("there is no table {}; list the namespace's tables", quote(&name)));
     // Some engines put every name in lower case.
     let in_any_case = || {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, Query};
+use axum::http::StatusCode;
 use millrace_common::http::parse_body;
 use millrace_common::names::quote;
 use millrace_common::offsets::Offsets;
@@ -15,9 +16,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Reply, Supervisor, tables};
-use crate::brain::{Command, Pipeline};
-use crate::state::Mode;
+use super::{Flags, Reply, Supervisor, tables};
+use crate::brain::{Brain, Command, Pipeline};
+use crate::state::{Change, Mode, Move};
 
 const DEFAULT_FLUSH_SECONDS: f64 = 60.0;
 const MAX_FLUSH_SECONDS: f64 = 86_400.0;
@@ -104,13 +105,42 @@ pub async fn lead(supervisor: Supervisor, Path((id, group)): Path<(String, u32)>
     timeout(LEADER_TIMEOUT, handover).await.map_err(|_| Refusal::TimedOut(why.into()))?
 }
 
-pub async fn reset(supervisor: Supervisor, Path(id): Path<String>) -> Reply {
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct HandOff {
+    task_group_ids: Vec<u32>,
+}
+
+pub async fn hand_off(supervisor: Supervisor, Path(id): Path<String>, body: Bytes) -> Reply<(StatusCode, Json<Value>)> {
+    let (HandOff { task_group_ids }, pipeline) = (parse_body(&body)?, id.clone());
+    supervisor.inspect(move |brain| brain.pipeline(&pipeline).map(drop)).await?;
+    if task_group_ids.is_empty() {
+        return Err(Refusal::Invalid("taskGroupIds is empty; list the groups that are to publish".into()));
+    }
+    supervisor.command(&id, Command::HandOff(task_group_ids)).await?;
+    Ok((StatusCode::ACCEPTED, Json(json!({"id": id}))))
+}
+
+pub async fn reset(supervisor: Supervisor, Path(id): Path<String>, flags: Flags) -> Reply {
     supervisor.surveyor(&id).await?.fresh().await?;
+    if flags.has("dryRun") {
+        return preview(&supervisor, id, None).await;
+    }
     supervisor.command(&id, Command::Reset(None)).await?;
     Ok(Json(json!({"id": id})))
 }
 
-pub async fn reset_offsets(supervisor: Supervisor, Path(id): Path<String>, body: Bytes) -> Reply {
+async fn preview(supervisor: &Supervisor, id: String, offsets: Option<Offsets>) -> Reply {
+    let entry = |Move { partition, kind, from, to, .. }: Move| json!({"kind": kind, "topic": partition.topic, "partition": partition.number, "from": from, "to": to});
+    let moves = move |brain: &Brain| {
+        let moves =
+            if let Change::Move { moves, .. } = brain.pipeline(&id)?.reset(offsets)? { moves } else { Vec::new() };
+        Ok(Json(json!({"id": id, "moves": moves.into_iter().map(entry).collect::<Value>()})))
+    };
+    supervisor.inspect(moves).await
+}
+
+pub async fn reset_offsets(supervisor: Supervisor, Path(id): Path<String>, flags: Flags, body: Bytes) -> Reply {
     let surveyor = supervisor.surveyor(&id).await?;
     let (body, pipeline): (Value, _) = (parse_body(&body)?, id.clone());
     let topics =
@@ -142,6 +172,9 @@ pub async fn reset_offsets(supervisor: Supervisor, Path(id): Path<String>, body:
             return Err(Refusal::Invalid(format!("the body must be either {forms}")));
         }
     };
+    if flags.has("dryRun") {
+        return preview(&supervisor, id, Some(offsets)).await;
+    }
     supervisor.command(&id, Command::Reset(Some(offsets.clone()))).await?;
     Ok(Json(json!({"id": id, "offsets": offsets})))
 }

@@ -22,6 +22,10 @@ pub async fn sequences(
     Query(paging): Query<Paging>,
 ) -> Reply<Response> {
     known(&supervisor, &id).await?;
+    let first = match paging.newest {
+        Some(count) => supervisor.store.before_last_sequences(&id, count).await?,
+        None => 0,
+    };
     let page = move |after, limit| {
         let (store, id) = (supervisor.store.clone(), id.clone());
         async move {
@@ -29,7 +33,7 @@ pub async fn sequences(
             Ok((entries.iter().map(sequence).collect(), entries.last().map(|last| last.revision)))
         }
     };
-    paging.list(paging.cursor(0, |after| after.parse().ok())?, page).await
+    paging.list(paging.cursor(first, |after| after.parse().ok())?, page).await
 }
 
 pub fn sequence(entry: &SequenceEntry) -> Value {

@@ -18,6 +18,8 @@ pub struct Paging {
     limit: Option<u64>,
     /// The `id` of the last entry that the caller has.
     after: Option<String>,
+    /// Begins this many entries before the end, where a list offers that.
+    pub newest: Option<u64>,
 }
 
 /// The entries of a page, and the cursor of the next one unless this is the last.

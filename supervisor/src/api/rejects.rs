@@ -17,7 +17,11 @@ use crate::store::FileEntry;
 
 pub async fn list(supervisor: Supervisor, Path(id): Path<String>, Query(paging): Query<Paging>) -> Reply<Response> {
     known(&supervisor, &id).await?;
-    let first = paging.cursor(0, |after| after.parse::<u64>().ok()?.checked_add(1))?;
+    let first = match paging.newest {
+        Some(count) => supervisor.store.reject_count(&id).await?.saturating_sub(count),
+        None => 0,
+    };
+    let first = paging.cursor(first, |after| after.parse::<u64>().ok()?.checked_add(1))?;
     paging.list(first, move |from, limit| page(supervisor.clone(), id.clone(), from, limit)).await
 }
 

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, Query};
 use axum::response::Response;
-use axum::routing::{delete, get, post};
-use axum::{Json, Router};
 use millrace_common::http::parse_body;
 use millrace_common::names::quote;
 use millrace_common::protocol::Refusal;
@@ -19,38 +18,13 @@ use super::paging::Paging;
 use super::{Flags, Reply, Supervisor, tables};
 use crate::store::{DataSource, FileEntry, FileState, Marking, Selection};
 
-const UNUSE: Marking = (FileState::Live, FileState::Unused);
-const USE: Marking = (FileState::Unused, FileState::Live);
+pub const UNUSE: Marking = (FileState::Live, FileState::Unused);
+pub const ALL: Selection = Selection::Within(ALL_TIME);
+pub const USE: Marking = (FileState::Unused, FileState::Live);
 const ALL_TIME: Interval = Interval { start: i64::MIN, end: i64::MAX };
 /// In a reply that is built whole.
 const MAX_NESTED_SEGMENTS: usize = 20_000;
 const MAX_LISTED: usize = 1000;
-
-pub fn routes() -> Router {
-    let all = Selection::Within(ALL_TIME);
-    let routes = Router::new()
-        .route("/metadata/datasources", get(data_sources))
-        .route("/metadata/datasources/{name}/segments", get(list).post(overlapping))
-        .route("/metadata/datasources/{name}/segments/{segment}", get(one))
-        .route("/metadata/datasources/{name}/unusedSegments", get(unused))
-        .route("/metadata/segments", get(of_many))
-        .route("/datasources", get(data_sources))
-        .route(
-            "/datasources/{name}",
-            delete(move |at, Path(name)| mark(at, name, vec![all], UNUSE))
-                .post(move |at, Path(name)| mark(at, name, vec![all], USE)),
-        )
-        .route("/datasources/{name}/segments", get(list))
-        .route(
-            "/datasources/{name}/segments/{segment}",
-            get(one).delete(|at, path| mark_one(at, path, UNUSE)).post(|at, path| mark_one(at, path, USE)),
-        )
-        .route("/datasources/{name}/intervals", get(intervals))
-        .route("/datasources/{name}/intervals/{interval}", delete(destroy))
-        .route("/datasources/{name}/markUnused", post(|at, path, body| mark_listed(at, path, body, UNUSE)))
-        .route("/datasources/{name}/markUsed", post(|at, path, body| mark_listed(at, path, body, USE)));
-    Router::new().nest("/druid/coordinator/v1", routes)
-}
 
 /// All segments of a data source share one version, as those that Druid appends to a chunk do.
 pub fn id(source: &DataSource, entry: &FileEntry) -> String {
@@ -121,7 +95,7 @@ impl Describer {
     }
 }
 
-async fn data_sources(supervisor: Supervisor, flags: Flags) -> Reply {
+pub async fn data_sources(supervisor: Supervisor, flags: Flags) -> Reply {
     let (mut found, mut room) = (Vec::new(), MAX_NESTED_SEGMENTS);
     for source in supervisor.store.data_sources().await? {
         let has = async |state| supervisor.store.has_segments(&source.name, state).await;
@@ -175,20 +149,25 @@ async fn stream(
     Paging::default().list((0, 0), page).await
 }
 
-async fn list(supervisor: Supervisor, Path(name): Path<String>, flags: Flags) -> Reply<Response> {
+pub async fn list(supervisor: Supervisor, Path(name): Path<String>, flags: Flags) -> Reply<Response> {
     stream(supervisor, &[name], FileState::Live, vec![ALL_TIME], flags.has("full")).await
 }
 
-async fn unused(supervisor: Supervisor, Path(name): Path<String>) -> Reply<Response> {
+pub async fn unused(supervisor: Supervisor, Path(name): Path<String>) -> Reply<Response> {
     stream(supervisor, &[name], FileState::Unused, vec![ALL_TIME], true).await
 }
 
-async fn overlapping(supervisor: Supervisor, Path(name): Path<String>, flags: Flags, body: Bytes) -> Reply<Response> {
+pub async fn overlapping(
+    supervisor: Supervisor,
+    Path(name): Path<String>,
+    flags: Flags,
+    body: Bytes,
+) -> Reply<Response> {
     let intervals = at_most(parse_body(&body)?)?.iter().map(|text| interval(text)).collect::<Reply<_>>()?;
     stream(supervisor, &[name], FileState::Live, intervals, flags.has("full")).await
 }
 
-async fn of_many(supervisor: Supervisor, Query(pairs): Query<Vec<(String, String)>>) -> Reply<Response> {
+pub async fn of_many(supervisor: Supervisor, Query(pairs): Query<Vec<(String, String)>>) -> Reply<Response> {
     let wanted: Vec<&String> = pairs.iter().filter(|(key, _)| key == "datasources").map(|(_, name)| name).collect();
     let all = supervisor.store.data_sources().await?.into_iter().map(|source| source.name);
     let names: Vec<String> = all.filter(|name| wanted.is_empty() || wanted.contains(&name)).collect();
@@ -200,7 +179,7 @@ async fn find(supervisor: &Supervisor, source: &DataSource, segment: &str) -> Re
     Ok(found.filter(|entry| id(source, entry) == segment))
 }
 
-async fn one(supervisor: Supervisor, Path((name, segment)): Path<(String, String)>, flags: Flags) -> Reply {
+pub async fn one(supervisor: Supervisor, Path((name, segment)): Path<(String, String)>, flags: Flags) -> Reply {
     let describer = Describer::new(&supervisor, &name).await?;
     let is_shown = |entry: &FileEntry| {
         entry.state == FileState::Live || entry.state == FileState::Unused && flags.has("includeUnused")
@@ -215,7 +194,7 @@ async fn one(supervisor: Supervisor, Path((name, segment)): Path<(String, String
     Ok(Json(describer.describe(&found.ok_or_else(unknown)?, true)))
 }
 
-async fn intervals(supervisor: Supervisor, Path(name): Path<String>) -> Reply {
+pub async fn intervals(supervisor: Supervisor, Path(name): Path<String>) -> Reply {
     tables::known(&supervisor, &name).await?;
     Ok(Json(supervisor.store.chunks(&name).await?.iter().map(Interval::to_string).collect()))
 }
@@ -226,7 +205,7 @@ fn at_most(texts: Vec<String>) -> Reply<Vec<String>> {
 }
 
 /// Two times, or a time and a period on either side. In a path `_` stands for the slash.
-fn interval(text: &str) -> Reply<Interval> {
+pub fn interval(text: &str) -> Reply<Interval> {
     let time = |text: &str| TimestampFormat::Iso.text(text).ok();
     let shifted = |from, period, count| Period::parse(period)?.shift(time(from)?, count, &Zone::UTC);
     let found = text.split_once(['/', '_']).and_then(|(start, end)| {
@@ -237,7 +216,7 @@ fn interval(text: &str) -> Reply<Interval> {
     found.ok_or_else(|| Refusal::Invalid(format!("{} is no interval; write it as 2024-03-05/2024-03-06", quote(text))))
 }
 
-async fn mark(supervisor: Supervisor, name: String, selections: Vec<Selection>, marking: Marking) -> Reply {
+pub async fn mark(supervisor: Supervisor, name: String, selections: Vec<Selection>, marking: Marking) -> Reply {
     tables::known(&supervisor, &name).await?;
     let mut changed = 0;
     for selection in selections {
@@ -257,7 +236,11 @@ async fn mark_ids(supervisor: Supervisor, name: String, segments: &[String], mar
     mark(supervisor, name, selections, marking).await
 }
 
-async fn mark_one(supervisor: Supervisor, Path((name, segment)): Path<(String, String)>, marking: Marking) -> Reply {
+pub async fn mark_one(
+    supervisor: Supervisor,
+    Path((name, segment)): Path<(String, String)>,
+    marking: Marking,
+) -> Reply {
     let Json(reply) = mark_ids(supervisor, name, &[segment], marking).await?;
     Ok(Json(json!({"segmentStateChanged": reply["numChangedSegments"] != 0})))
 }
@@ -270,7 +253,7 @@ struct Listed {
     versions: Option<Vec<String>>,
 }
 
-async fn mark_listed(supervisor: Supervisor, Path(name): Path<String>, body: Bytes, marking: Marking) -> Reply {
+pub async fn mark_listed(supervisor: Supervisor, Path(name): Path<String>, body: Bytes, marking: Marking) -> Reply {
     let Listed { interval: text, segment_ids, versions } = parse_body(&body)?;
     match (text, segment_ids.filter(|ids| !ids.is_empty())) {
         (Some(text), None) => {
@@ -286,7 +269,7 @@ async fn mark_listed(supervisor: Supervisor, Path(name): Path<String>, body: Byt
 }
 
 /// Their objects go once no snapshot has them and the grace period has passed.
-async fn destroy(supervisor: Supervisor, Path((name, text)): Path<(String, String)>) -> Reply<()> {
+pub async fn destroy(supervisor: Supervisor, Path((name, text)): Path<(String, String)>) -> Reply<()> {
     let selection = Selection::Within(interval(&text)?);
     mark(supervisor, name, vec![selection], (FileState::Unused, FileState::Expired)).await.map(drop)
 }

@@ -4,18 +4,22 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::body::Bytes;
-use axum::extract::Path;
+use axum::extract::{Path, Query};
 use millrace_common::http::parse_body;
 use millrace_common::protocol::Refusal;
 use millrace_common::spec::{Spec, SpecError, Submission, in_both_layouts, secrets};
 use millrace_common::table::Column;
+use millrace_common::time::iso;
 use millrace_rows::{Blueprint, Declaration};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Flags, Reply, Supervisor, status};
 use crate::brain::{Brain, Command, Pipeline};
 use crate::lake;
 use crate::state::{Definition, Mode};
+
+const MOST_VERSIONS: u64 = 1000;
 
 /// A spec that this process can act on, with its masked secrets put back, and the columns that it declares.
 pub async fn compile(supervisor: &Supervisor, given: Value) -> Reply<(Submission, Declaration)> {
@@ -52,7 +56,7 @@ pub async fn submit(supervisor: Supervisor, body: Bytes) -> Reply {
     let (id, schema) = (spec.id.clone(), &spec.schema);
     // Before any column is bound, so that a refused spec changes nothing.
     let wanted = spec.clone();
-    supervisor.inspect(move |brain| admits(brain, &wanted)).await?;
+    warnings.extend(supervisor.inspect(move |brain| admits(brain, &wanted)).await?);
 
     let columns = supervisor.tables.bind(&schema.data_source, |table| table.bind(&declared.columns)).await?;
     warnings.extend(columns.iter().filter_map(Column::renamed));
@@ -63,7 +67,8 @@ pub async fn submit(supervisor: Supervisor, body: Bytes) -> Reply {
     Ok(Json(json!({"id": id, "warnings": warnings})))
 }
 
-fn admits(brain: &Brain, spec: &Spec) -> Reply<()> {
+/// With a warning, if the spec takes something away unasked.
+fn admits(brain: &Brain, spec: &Spec) -> Reply<Option<String>> {
     let others = brain.writers_of(&spec.schema.data_source).map(Pipeline::state);
     let mut others = others.filter(|other| other.id != spec.id && other.mode != Mode::Terminated);
     let differs = |other: &Spec| other.table.is_some() && spec.table.is_some() && other.table != spec.table;
@@ -73,7 +78,11 @@ fn admits(brain: &Brain, spec: &Spec) -> Reply<()> {
             "tableConfig differs from that of [{id}], which writes to the same data source; keep it in one spec only"
         )));
     }
-    brain.even_terminated(&spec.id).map_or(Ok(()), |pipeline| pipeline.admits(spec))
+    let Ok(before) = brain.even_terminated(&spec.id) else { return Ok(None) };
+    before.admits(spec)?;
+    let warning =
+        "tableConfig is gone, so its defaults hold, with no outside catalog; submit it again if that was not meant";
+    Ok((before.state().spec().table.is_some() && spec.table.is_none()).then(|| warning.to_owned()))
 }
 
 pub async fn list(supervisor: Supervisor, flags: Flags) -> Reply {
@@ -115,7 +124,55 @@ pub async fn terminate(supervisor: Supervisor, Path(id): Path<String>) -> Reply 
     Ok(Json(json!({"id": id})))
 }
 
-fn shown(pipeline: &Pipeline) -> Value {
+pub async fn set_all(supervisor: Supervisor, mode: Mode) -> Reply {
+    let others = move |brain: &Brain| {
+        Ok(brain
+            .pipelines()
+            .map(Pipeline::state)
+            .filter(|one| one.mode != mode)
+            .map(|one| one.id.clone())
+            .collect::<Vec<_>>())
+    };
+    for id in supervisor.inspect(others).await? {
+        // Any other refusal means that somebody else has just done as much.
+        if let Err(refusal @ Refusal::Unavailable(_)) = supervisor.command(&id, Command::SetMode(mode)).await {
+            return Err(refusal);
+        }
+    }
+    Ok(Json(json!({"status": "success"})))
+}
+
+#[derive(Deserialize)]
+pub struct Versions {
+    count: Option<u64>,
+}
+
+pub async fn history(
+    supervisor: Supervisor,
+    Path(id): Path<String>,
+    Query(Versions { count }): Query<Versions>,
+) -> Reply {
+    super::ledger::known(&supervisor, &id).await?;
+    versions(&supervisor, &id, count).await.map(Json)
+}
+
+pub async fn all_histories(supervisor: Supervisor, Query(Versions { count }): Query<Versions>) -> Reply {
+    let ids =
+        supervisor.inspect(|brain| Ok(brain.all_pipelines().map(|one| one.state().id.clone()).collect::<Vec<_>>()));
+    let mut all = json!({});
+    for id in ids.await? {
+        all[&id] = versions(&supervisor, &id, count).await?;
+    }
+    Ok(Json(all))
+}
+
+async fn versions(supervisor: &Supervisor, id: &str, count: Option<u64>) -> Reply<Value> {
+    let stored = supervisor.store.history(id, count.unwrap_or(MOST_VERSIONS).min(MOST_VERSIONS)).await?;
+    let entry = |(millis, document): &(i64, Value)| json!({"spec": in_both_layouts(document, false), "version": iso(millis * 1000)});
+    Ok(stored.iter().map(entry).collect())
+}
+
+pub fn shown(pipeline: &Pipeline) -> Value {
     let state = pipeline.state();
     in_both_layouts(&state.definition().document, state.mode == Mode::Suspended)
 }

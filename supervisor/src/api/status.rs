@@ -23,6 +23,7 @@ pub fn summary(pipeline: &Pipeline) -> Value {
         Some(Fault::Halt | Fault::Store) => ("UNHEALTHY_SUPERVISOR", "UNHEALTHY_SUPERVISOR"),
         Some(_) => ("UNHEALTHY_TASKS", "UNHEALTHY_TASKS"),
         None if stored.mode == Mode::Suspended => ("SUSPENDED", "SUSPENDED"),
+        None if pipeline.is_idle() => ("IDLE", "IDLE"),
         None if pipeline.survey().is_none() => ("RUNNING", "CONNECTING_TO_STREAM"),
         None if stored.groups.values().all(|group| group.staff.tasks.is_empty()) => ("RUNNING", "CREATING_TASKS"),
         None => ("RUNNING", "RUNNING"),
@@ -43,6 +44,12 @@ pub async fn status(supervisor: Supervisor, Path(id): Path<String>) -> Reply {
         move |brain| Ok(payload(brain.pipeline(&id)?, brain.workers()))
     });
     let mut payload = payload.await?;
+    add_warnings(&supervisor, &mut payload).await;
+    Ok(Json(json!({"id": id, "generationTime": iso_moment(now()), "payload": payload})))
+}
+
+/// Adds to a pipeline's summary the warnings that the brain does not know of.
+pub async fn add_warnings(supervisor: &Supervisor, payload: &mut Value) {
     // The status must come even when the store does not answer.
     let data_source = payload["dataSource"].as_str().unwrap_or_default();
     let table = supervisor.tables.get(data_source).await.unwrap_or_default();
@@ -55,18 +62,21 @@ pub async fn status(supervisor: Supervisor, Path(id): Path<String>) -> Reply {
         .filter_map(Column::renamed)
         .take(MAX_COLUMN_WARNINGS)
         .chain(table.is_full().then_some(full))
-        .chain(tables::warnings(&supervisor, data_source));
+        .chain(tables::warnings(supervisor, data_source))
+        .chain(supervisor.echo_troubles.of(payload["id"].as_str().unwrap_or_default()));
     if let Some(all) = payload["warnings"].as_array_mut() {
         all.extend(warnings.map(Value::from));
     }
-    Ok(Json(json!({"id": id, "generationTime": iso_moment(now()), "payload": payload})))
 }
 
 fn payload(pipeline: &Pipeline, workers: &Workers) -> Value {
     let io = &pipeline.state().spec().io;
     let (keys, latest) = (io.topics.druid_keys(), latest(pipeline));
     let lag = |position: &Offsets| -> Offsets {
-        position.iter().filter_map(|(at, offset)| Some((at.clone(), (latest.get(at)? - offset).max(0)))).collect()
+        position
+            .iter()
+            .filter_map(|(at, offset)| Some((at.clone(), latest.get(at)?.saturating_sub(*offset).max(0))))
+            .collect()
     };
     let (mut furthest, mut active, mut publishing) = (pipeline.committed(), Vec::new(), Vec::new());
     for (number, group) in &pipeline.state().groups {
@@ -100,7 +110,7 @@ fn payload(pipeline: &Pipeline, workers: &Workers) -> Value {
         "latestOffsets": latest.to_druid(keys),
         "minimumLag": minimum_lag.to_druid(keys),
         // Unknown is not zero: a script that waits for no lag must not go on before Kafka has answered.
-        "aggregateLag": (!minimum_lag.is_empty()).then(|| minimum_lag.values().sum::<i64>()),
+        "aggregateLag": (!minimum_lag.is_empty()).then(|| minimum_lag.values().fold(0, |sum: i64, lag| sum.saturating_add(*lag))),
         "offsetsLastUpdated": pipeline.survey().map(|(surveyed, _)| iso_moment(surveyed)),
         "recentErrors": pipeline.past_problems().chain(pipeline.problems()).map(recent_error).collect::<Value>(),
         "warnings": pipeline.warnings(workers),
@@ -173,7 +183,9 @@ fn group_list(pipeline: &Pipeline, workers: &Workers) -> Value {
         let running = |task: &&Replica| pipeline.has_started(number, &task.id);
         let task = |task: &Replica| {
             let role = if group.staff.leads(&task.id) { "leader" } else { "follower" };
-            json!({"id": task.id, "role": role, "worker": workers.get(&task.worker).map(|worker| &worker.url)})
+            let url = workers.get(&task.worker).map(|worker| &worker.url);
+            let position = pipeline.report(number, &task.id).map(|report| &report.position);
+            json!({"id": task.id, "role": role, "worker": url, "position": position})
         };
         let tasks: Vec<Value> = present(group, workers).filter(running).map(task).collect();
         let leader = group.staff.leader.as_ref().filter(|leader| tasks.iter().any(|task| task["id"] == **leader));
@@ -186,9 +198,18 @@ fn group_list(pipeline: &Pipeline, workers: &Workers) -> Value {
 pub async fn workers(supervisor: Supervisor) -> Reply {
     let list = |workers: &Workers| {
         let live = workers.live().map(|(id, worker)| {
-            let Worker { url, capacity, disabled, .. } = worker;
-            let tasks: Vec<_> = worker.tasks.keys().collect();
-            json!({"id": id, "url": url, "capacity": capacity, "disabled": disabled, "tasks": tasks})
+            let Worker { url, capacity, disabled, budgets, tasks, .. } = worker;
+            json!({
+                "id": id,
+                "url": url,
+                "capacity": capacity,
+                "disabled": disabled,
+                "tasks": tasks.keys().collect::<Vec<_>>(),
+                "bytesPerSecond": tasks.values().fold(0.0, |sum, seat| sum + seat.bytes_per_second()).round(),
+                "memoryLimit": budgets.memory_limit,
+                "diskLimit": budgets.disk_limit,
+                "diskUsed": budgets.disk_used,
+            })
         });
         live.collect()
     };

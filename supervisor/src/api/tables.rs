@@ -44,11 +44,10 @@ fn standing(supervisor: &Supervisor, source: &DataSource, keeper: &Keeper) -> Va
     let table = |follower| {
         let Progress { reached, view, trouble, .. } = keeper.progress(follower);
         let (error, metadata) = (trouble.map(|(_, cause)| cause), view.as_ref().map(|view| &view.metadata));
-        let summary = metadata.and_then(|metadata| Some(&metadata.current_snapshot()?.summary().additional_properties));
-        let total = |key: &str| summary.map_or(Some(0), |summary| summary.get(key)?.parse::<u64>().ok());
+        let total = |key| view.as_ref()?.total(key);
         (view.is_some() || error.is_some()).then(|| {
             json!({
-                "version": reached,
+                "version": reached.filter(|_| view.is_some()),
                 // As text, since JavaScript would round it.
                 "snapshot": metadata.and_then(|metadata| metadata.current_snapshot_id()).map(|id| id.to_string()),
                 "snapshots": metadata.map(|metadata| metadata.snapshots().len()),
@@ -113,6 +112,10 @@ pub async fn segments(
     Path(name): Path<String>,
     Query(paging): Query<Paging>,
 ) -> Reply<Response> {
+    let first = match paging.newest {
+        Some(count) => supervisor.store.before_newest(&name, count).await?,
+        None => 0,
+    };
     let source = supervisor.store.data_source(&name).await?;
     let page = move |after, limit| {
         let (supervisor, source) = (supervisor.clone(), source.clone());
@@ -136,5 +139,5 @@ pub async fn segments(
             Ok((entries.iter().map(segment).collect(), entries.last().map(|last| last.number)))
         }
     };
-    paging.list(paging.cursor(0, super::segments::number)?, page).await
+    paging.list(paging.cursor(first, super::segments::number)?, page).await
 }

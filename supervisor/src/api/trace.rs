@@ -87,37 +87,42 @@ async fn covering_sequence(
 
 async fn fate_in(supervisor: &Supervisor, id: &str, sequence: &SequenceEntry, position: &Position) -> Reply<Value> {
     let is_gone = |entry: &FileEntry| matches!(entry.state, FileState::Expired | FileState::Deleted);
-    let (gone, mut entries): (Vec<_>, Vec<_>) = supervisor
-        .store
-        .files_of(id, sequence.revision)
-        .await?
-        .into_iter()
-        .filter(|entry| may_hold(&entry.file, position))
-        .partition(is_gone);
+    let (gone, mut entries): (Vec<_>, Vec<_>) =
+        supervisor.store.files_of(id, sequence.revision).await?.into_iter().partition(is_gone);
+    let rows_are_gone = gone.iter().any(|entry| entry.file.content.chunk().is_some());
+    entries.retain(|entry| may_hold(&entry.file, position));
     // Rejects before segments: a record that lost a cell is in both, and its cause belongs in the answer.
     entries.sort_by_key(|entry| (entry.file.content != Content::Rejects, std::cmp::Reverse(entry.file.content)));
-    let mut answer = None;
+    let mut lost_cell = None;
     for FileEntry { file, state, .. } in &entries {
-        let Some(cause) = find(supervisor, file, position).await? else { continue };
+        let Some((cause, is_stored)) = find(supervisor, file, position).await? else { continue };
         let uri = supervisor.storage.uri(&file.path);
         let cause = match file.content {
             Content::Drops => return Ok(json!({"fate": "dropped", "file": uri, "cause": cause})),
+            Content::Rejects if !is_stored => return Ok(json!({"fate": "rejected", "file": uri, "cause": cause})),
             Content::Rejects => {
-                answer = Some(json!({"fate": "rejected", "file": uri, "cause": cause}));
+                lost_cell = Some(cause);
                 continue;
             }
-            _ if *state == FileState::Unused => "its segment is marked unused".into(),
-            Content::Positions if answer.is_none() => "it is rolled up into the sequence's rows".into(),
-            _ => answer.map_or(Value::Null, |rejected| rejected["cause"].clone()),
+            _ if *state == FileState::Unused => Some("its segment is marked unused".into()),
+            Content::Positions if rows_are_gone => {
+                Some("it is rolled up into the sequence's rows, some of which have been deleted".into())
+            }
+            Content::Positions => lost_cell.or(Some("it is rolled up into the sequence's rows".into())),
+            Content::Rows(_) => lost_cell,
         };
         return Ok(json!({"fate": "stored", "file": uri, "cause": cause}));
     }
-    let gone = gone.iter().min_by_key(|entry| entry.file.content).map(|entry| {
-        let fate = if entry.file.content == Content::Rejects { "rejected" } else { "stored" };
-        let cause = "unless the offset was a hole, its file has been deleted by retention or by an operator";
-        json!({"fate": fate, "deleted": true, "cause": cause})
-    });
-    Ok(answer.or(gone).unwrap_or(json!({"fate": "hole", "cause": "Kafka had no committed record at this offset"})))
+    let (fate, cause) = match (rows_are_gone, gone.iter().any(|entry| entry.file.content == Content::Rejects)) {
+        (false, false) => return Ok(json!({"fate": "hole", "cause": "Kafka had no committed record at this offset"})),
+        _ if lost_cell.is_some() => ("stored", "its segment has been deleted"),
+        (true, false) => ("stored", "its segment has been deleted, unless the offset was a hole"),
+        (false, true) => ("rejected", "its file of rejects has been deleted, unless the offset was a hole"),
+        (true, true) => {
+            ("stored", "segments and rejects have been deleted, so it may also have been a reject or a hole")
+        }
+    };
+    Ok(json!({"fate": fate, "deleted": true, "cause": cause}))
 }
 
 /// Rolled-up segments have no offsets, and the bounds of other files may rule this one out.
@@ -133,11 +138,14 @@ fn may_hold(file: &DataFile, wanted: &Position) -> bool {
     })
 }
 
-/// If a file has the position: the cause that it gives, which for a segment is empty.
-async fn find(supervisor: &Supervisor, file: &DataFile, wanted: &Position) -> Reply<Option<String>> {
+/// If a file has the position: the cause that it gives, which for a segment is empty, and whether it
+/// is a reject that was stored all the same.
+async fn find(supervisor: &Supervisor, file: &DataFile, wanted: &Position) -> Reply<Option<(String, bool)>> {
     let reader = FileReader::open(&supervisor.storage, &file.path, file.bytes).await.map_err(unreadable)?;
     let mut columns = positions::columns(file.content).to_vec();
-    columns.extend(matches!(file.content, Content::Rejects | Content::Drops).then_some("error"));
+    columns.extend(
+        matches!(file.content, Content::Rejects | Content::Drops).then_some(["error", "stored"]).into_iter().flatten(),
+    );
     for row_group in 0..reader.row_groups().len() {
         for batch in reader.read(row_group, &columns).await.map_err(unreadable)? {
             let holds = |(topic, number, offsets): (&str, i32, std::ops::Range<i64>)| {
@@ -145,7 +153,11 @@ async fn find(supervisor: &Supervisor, file: &DataFile, wanted: &Position) -> Re
             };
             if let Some(row) = positions::read(&batch).position(holds) {
                 let causes = batch.column_by_name("error").and_then(|column| column.as_string_opt::<i32>());
-                return Ok(Some(causes.map_or("", |causes| causes.value(row)).to_owned()));
+                let stored = batch.column_by_name("stored").and_then(|column| column.as_boolean_opt());
+                return Ok(Some((
+                    causes.map_or("", |causes| causes.value(row)).to_owned(),
+                    stored.is_some_and(|stored| stored.value(row)),
+                )));
             }
         }
     }

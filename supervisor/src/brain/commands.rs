@@ -21,6 +21,8 @@ pub enum Command {
     },
     SetMode(Mode),
     Flush(Offsets),
+    /// Has these groups cut their open sequences now.
+    HandOff(Vec<u32>),
     Lead {
         group: u32,
         task: TaskId,
@@ -53,7 +55,7 @@ impl Pipeline {
             Command::SetMode(mode) => Ok(Change::SetMode(mode)),
             Command::Lead { group, task } => self.lead(group, task, step),
             Command::Reset(offsets) => self.reset(offsets).map_err(Err),
-            Command::Flush(_) => unreachable!("a flush is never queued"),
+            Command::Flush(_) | Command::HandOff(_) => unreachable!("these are never queued"),
         }
     }
 

@@ -69,14 +69,20 @@ impl Pipeline {
 
     /// What deserves a look, though it keeps nothing from committing.
     pub fn warnings(&self, workers: &super::Workers) -> Vec<String> {
-        let short = self.state.groups.iter().filter_map(|(number, group)| {
+        let remedy = "start another worker or raise a --capacity";
+        let warning = |(number, live, wanted)| {
+            format!("group {number} is under-replicated, with {live} of {wanted} replicas; {remedy}")
+        };
+        self.short_groups(workers).map(warning).collect()
+    }
+
+    /// The groups that lack replicas, each with how many it has and how many it should have.
+    pub fn short_groups(&self, workers: &super::Workers) -> impl Iterator<Item = (u32, usize, usize)> {
+        let counts = self.state.groups.iter().map(|(number, group)| {
             let live = group.staff.tasks.iter().filter(|task| workers.of(task).is_some()).count();
-            let wanted = self.replicas_wanted(*number, self.health.checked);
-            let remedy = "start another worker or raise a --capacity";
-            (live < wanted)
-                .then(|| format!("group {number} is under-replicated, with {live} of {wanted} replicas; {remedy}"))
+            (*number, live, self.replicas_wanted(*number, self.health.checked))
         });
-        short.collect()
+        counts.filter(|(_, live, wanted)| live < wanted)
     }
 
     pub(super) fn check_health(&mut self, step: &mut Step<'_>) {
@@ -109,6 +115,9 @@ impl Pipeline {
                 step.effects.push(Effect::Alarm { pipeline: self.state.id.clone(), message: message.clone() });
             }
             self.health.current.insert(key, Problem { fault, since, message, serious });
+        }
+        for ended in before.values().filter(|problem| problem.serious) {
+            step.tell(&self.state.id, format!("this has passed: {}", ended.message));
         }
         let past = &mut self.health.past;
         past.extend(before.into_values().filter(|problem| problem.serious));

@@ -3,13 +3,16 @@
 //! The driver performs each effect and feeds its outcome back as an event. Any effect but a write may be lost,
 //! since each tick compares what is with what should be.
 
+mod balance;
 mod commands;
+mod gauges;
 mod handover;
 mod health;
 mod moves;
 mod pipeline;
 mod plans;
 mod round;
+mod scaling;
 mod staffing;
 mod watermark;
 mod workers;
@@ -18,6 +21,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use commands::Command;
+pub use gauges::Sample;
 pub use health::{Fault, Problem};
 use millrace_common::kafka::Survey;
 use millrace_common::offsets::Offsets;
@@ -25,6 +29,7 @@ use millrace_common::protocol::{Fence, Heartbeat, HeartbeatReply, Plan, PlanVers
 use millrace_common::spec::Io;
 use millrace_common::time::Moment;
 pub use pipeline::Pipeline;
+pub use plans::{Ending, TaskRecord};
 pub use watermark::watermark;
 pub use workers::{Presence, Worker, Workers};
 
@@ -86,6 +91,11 @@ pub enum Effect {
         worker_url: String,
         call: Call,
     },
+    /// For the log.
+    News {
+        pipeline: String,
+        message: String,
+    },
     /// A problem has become serious.
     Alarm {
         pipeline: String,
@@ -108,6 +118,8 @@ pub struct Brain {
     storage: String,
     workers: Workers,
     pipelines: BTreeMap<String, Pipeline>,
+    active_since: Moment,
+    balanced: Moment,
 }
 
 /// What a pipeline has at hand during one step.
@@ -125,13 +137,14 @@ impl Brain {
         let (mut workers, mut effects) = (Workers::new(now), Vec::new());
         let step = &mut Step { now, epoch, storage: &storage, workers: &mut workers, effects: &mut effects };
         let pipelines = stored.into_iter().map(|state| (state.id.clone(), Pipeline::new(state, step))).collect();
-        (Brain { epoch, storage, workers, pipelines }, effects)
+        (Brain { epoch, storage, workers, pipelines, active_since: now, balanced: now }, effects)
     }
 
     pub fn step(&mut self, event: Event, now: Moment) -> Vec<Effect> {
         let mut effects = Vec::new();
         self.workers.pass_time(now);
-        let Brain { epoch, storage, workers, pipelines } = self;
+        effects.extend(self.balance(now));
+        let Brain { epoch, storage, workers, pipelines, .. } = self;
         let step = &mut Step { now, epoch: *epoch, storage, workers, effects: &mut effects };
         match event {
             Event::Tick => pipelines.values_mut().for_each(|pipeline| pipeline.tick(step)),
@@ -175,6 +188,15 @@ impl Brain {
         &self.workers
     }
 
+    pub fn active_since(&self) -> Moment {
+        self.active_since
+    }
+
+    /// Also the terminated ones.
+    pub fn all_pipelines(&self) -> impl Iterator<Item = &Pipeline> {
+        self.pipelines.values().filter(|pipeline| pipeline.state().revision > 0)
+    }
+
     /// The pipelines that are not terminated.
     pub fn pipelines(&self) -> impl Iterator<Item = &Pipeline> {
         self.pipelines.values().filter(|pipeline| pipeline.state().mode != Mode::Terminated)
@@ -182,9 +204,7 @@ impl Brain {
 
     /// The pipelines whose spec names a data source, also terminated ones.
     pub fn writers_of(&self, data_source: &str) -> impl Iterator<Item = &Pipeline> {
-        let names_it =
-            move |state: &PipelineState| state.revision > 0 && state.spec().schema.data_source == data_source;
-        self.pipelines.values().filter(move |pipeline| names_it(pipeline.state()))
+        self.all_pipelines().filter(move |pipeline| pipeline.state().spec().schema.data_source == data_source)
     }
 
     pub fn pipeline(&self, id: &str) -> Result<&Pipeline, Refusal> {
@@ -199,6 +219,10 @@ impl Brain {
 }
 
 impl Step<'_> {
+    fn tell(&mut self, pipeline: &str, message: impl Into<String>) {
+        self.effects.push(Effect::News { pipeline: pipeline.to_owned(), message: message.into() });
+    }
+
     fn answer(&mut self, ticket: Ticket, answer: Answer) {
         self.effects.push(Effect::Answer(ticket, answer));
     }

@@ -32,7 +32,7 @@ impl Pipeline {
     }
 
     /// An operator's reset, checked against a survey that was made for it.
-    pub(super) fn reset(&self, offsets: Option<Offsets>) -> Result<Change, Refusal> {
+    pub fn reset(&self, offsets: Option<Offsets>) -> Result<Change, Refusal> {
         let unknown = |what: String| Refusal::Unavailable(format!("Kafka does not tell the offsets of {what}; retry"));
         let (_, survey) = self.survey().ok_or_else(|| unknown(self.state.spec().io.topics.to_string()))?;
         if let Some(partition) = survey.unanswered() {
@@ -142,7 +142,7 @@ impl Pipeline {
         let mut unread = group.sealed().first()?.end.as_ref()?.iter().filter(unread).map(|(partition, _)| partition);
         // The survey covers only the spec's topics. For an earlier one, the task's word has to do.
         let is_in_trouble = !report.lost.is_empty() || !report.troubles.is_empty();
-        let is_gone = |partition: &&Partition| is_in_trouble || self.state.spec().io.topics.matcher()(&partition.topic);
+        let is_gone = |partition: &&Partition| is_in_trouble || (self.names)(&partition.topic);
         unread.find(|partition| !survey.partitions.contains_key(partition)).filter(is_gone)
     }
 

@@ -12,9 +12,11 @@ use millrace_common::protocol::{MAX_SEALED, Plan, Reason, Refusal, Sequence, Tas
 use millrace_common::spec::Topics;
 use millrace_common::time::{Backoff, Moment};
 
+use super::gauges::Gauges;
 use super::health::Health;
-use super::plans::Contact;
+use super::plans::{Contact, TaskRecord};
 use super::round::Round;
+use super::scaling::Scaling;
 use super::watermark::Liveliness;
 use super::{Command, Effect, PipelineEvent, Step, Ticket};
 use crate::state::{Change, Group, Mode, PipelineState, Write};
@@ -26,6 +28,8 @@ const MAX_QUEUED_COMMANDS: usize = 50_000;
 
 pub struct Pipeline {
     pub(super) state: PipelineState,
+    /// Whether the spec names a topic.
+    pub(super) names: Box<dyn Fn(&str) -> bool + Send + Sync>,
     link: Link,
     write_backoff: Backoff,
     write_failed: Moment,
@@ -43,6 +47,10 @@ pub struct Pipeline {
     pub(super) groups: BTreeMap<u32, Observed>,
     pub(super) plan_serial: u64,
     pub(super) health: Health,
+    pub(super) gauges: Gauges,
+    pub(super) scaling: Scaling,
+    /// The last tasks that have ended, oldest first.
+    pub(super) ended: VecDeque<TaskRecord>,
     pub(super) liveliness: PerPartition<Liveliness>,
 }
 
@@ -79,6 +87,7 @@ pub(super) struct Observed {
 impl Pipeline {
     pub(super) fn new(state: PipelineState, step: &mut Step<'_>) -> Pipeline {
         let mut pipeline = Pipeline {
+            names: Box::new(|_| false),
             state,
             link: Link::Current,
             write_backoff: Backoff::default(),
@@ -93,6 +102,9 @@ impl Pipeline {
             groups: BTreeMap::new(),
             plan_serial: 0,
             health: Health::default(),
+            gauges: Gauges::default(),
+            scaling: Scaling::default(),
+            ended: VecDeque::new(),
             liveliness: PerPartition::default(),
         };
         pipeline.restart_survey(step);
@@ -110,8 +122,7 @@ impl Pipeline {
 
     /// The committed offsets of the topics that the spec names.
     pub fn committed(&self) -> Offsets {
-        let named = self.state.spec().io.topics.matcher();
-        let ours = self.state.committed.iter().filter(|(partition, _)| named(&partition.topic));
+        let ours = self.state.committed.iter().filter(|(partition, _)| (self.names)(&partition.topic));
         ours.map(|(partition, offset)| (partition.clone(), *offset)).collect()
     }
 
@@ -128,6 +139,9 @@ impl Pipeline {
         self.watch_leaders(step);
         self.watch_handovers(step);
         self.check_health(step);
+        self.take_sample(step);
+        self.watch_lag(step);
+        self.watch_idleness(step);
         self.advance(step);
     }
 
@@ -152,10 +166,14 @@ impl Pipeline {
 
     fn on_command(&mut self, ticket: Ticket, command: Command, step: &mut Step<'_>) {
         match command {
-            // These two store nothing, so they wait for no write.
+            // These store nothing, so they wait for no write.
             Command::Checkpoint(request) if request.reason != Reason::Operator => {
                 let answer = self.ask_for_round(&request, step);
                 step.answer(ticket, answer);
+            }
+            Command::HandOff(groups) => {
+                self.hand_off(&groups, step);
+                step.answer(ticket, Ok(None));
             }
             Command::Flush(mut target) => {
                 match self.flushes.get_mut(1) {
@@ -191,12 +209,10 @@ impl Pipeline {
             Change::Cut { group, seal, .. } => (Some(*group), seal.is_some(), false),
             Change::Publish { group, .. } => (Some(*group), false, false),
             Change::Staff { group, .. } => (Some(*group), false, true),
-            Change::Define { .. } | Change::SetMode(_) | Change::Move { .. } => (None, false, true),
+            Change::Define { .. } | Change::SetMode(_) | Change::Scale(_) | Change::Move { .. } => (None, false, true),
         };
         let respecified = matches!(change, Change::Define { .. } | Change::SetMode(_));
-        if let Change::Publish { request, .. } = &change {
-            self.note_commit(request, step.now);
-        }
+        self.note_change(&change, step.now);
         self.state.apply(change);
         if respecified {
             self.restart_survey(step);
@@ -244,13 +260,20 @@ impl Pipeline {
                 survey.partitions.contains_key(partition)
             });
         }
+        let ends = survey.ends();
+        if self.survey().is_none_or(|(_, before)| before.identity != survey.identity || before.ends() != ends) {
+            self.scaling.active = step.now;
+            self.note_survey(started, ends);
+        }
         (self.survey, self.survey_error) = (Some((started, survey)), None);
+        self.watch_idleness(step);
         self.divide_partitions();
         self.refresh_plans(step);
     }
 
     fn restart_survey(&mut self, step: &mut Step<'_>) {
         (self.survey, self.survey_error, self.defined_since) = (None, None, step.now);
+        (self.scaling, self.names) = (Scaling::default(), Box::new(self.state.spec().io.topics.matcher()));
         let under = (self.state.spec_version, self.state.spec().io.clone());
         let under = (self.state.mode != Mode::Terminated).then_some(under);
         step.effects.push(Effect::Survey { pipeline: self.state.id.clone(), under });
@@ -267,12 +290,12 @@ impl Pipeline {
         self.refresh_plans(step);
     }
 
-    fn divide_partitions(&mut self) {
+    pub(super) fn divide_partitions(&mut self) {
         self.shares.clear();
-        if self.state.mode != Mode::Running {
+        if self.state.mode != Mode::Running || self.is_idle() {
             return;
         }
-        let io = &self.state.spec().io;
+        let (io, task_count) = (&self.state.spec().io, self.task_count());
         for partition in self.committed().keys() {
             let first_group = match (&io.topics, self.survey()) {
                 (Topics::One(_), _) => 0,
@@ -280,7 +303,7 @@ impl Pipeline {
                 // By the name alone, so that a new topic moves no other.
                 (Topics::Pattern(_), _) => partition.topic.bytes().fold(0_u32, |sum, byte| sum + u32::from(byte)),
             };
-            let group = (first_group + partition.number.unsigned_abs()) % io.task_count;
+            let group = (first_group + partition.number.unsigned_abs()) % task_count;
             self.shares.entry(group).or_default().push(partition.clone());
         }
     }
@@ -323,7 +346,11 @@ impl Pipeline {
                 Some(Change::Cut { group, seal: None, next: Some(next) })
             })
         };
-        self.discover().or_else(|| self.reset_automatically(step)).or_else(open_one).or_else(|| self.restaff(step))
+        self.discover()
+            .or_else(|| self.reset_automatically(step))
+            .or_else(|| self.rescale())
+            .or_else(open_one)
+            .or_else(|| self.restaff(step))
     }
 
     fn write(&mut self, change: Change, ticket: Option<Ticket>, step: &mut Step<'_>) {

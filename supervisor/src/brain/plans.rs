@@ -4,17 +4,37 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_common::offsets::Offsets;
-use millrace_common::protocol::{Plan, PlanVersion, Report, Source};
+use millrace_common::protocol::{Counts, Plan, PlanVersion, Report, Source, TaskId, TaskStatus, WorkerId};
 use millrace_common::time::Moment;
 
 use super::pipeline::Observed;
-use super::{Call, Effect, Pipeline, Step};
+use super::{Call, Effect, Pipeline, Presence, Step};
 use crate::state::{Group, Replica};
 
 const RESEND_AFTER: Duration = Duration::from_secs(1);
 
+const ENDED_REMEMBERED: usize = 100;
+
+/// What the active supervisor has seen of a task.
+#[derive(Clone, Debug, Default)]
+pub struct TaskRecord {
+    pub id: TaskId,
+    pub group: u32,
+    pub worker: WorkerId,
+    pub created: Moment,
+    pub ending: Option<Ending>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Ending {
+    pub at: Moment,
+    pub failure: Option<&'static str>,
+    pub totals: Counts,
+}
+
 #[derive(Default)]
 pub(super) struct Contact {
+    record: TaskRecord,
     has: PlanVersion,
     started: bool,
     sent: (PlanVersion, Moment),
@@ -23,6 +43,18 @@ pub(super) struct Contact {
     pub complete_since: Moment,
     /// Since when its reports have named the same lost offsets.
     pub lost_since: Moment,
+}
+
+impl Contact {
+    fn end(self, step: &Step<'_>) -> TaskRecord {
+        let failure = match &self.report {
+            _ if step.workers.presence(&self.record.worker) == Presence::Lost => Some("its worker was lost"),
+            Some(report) if report.status == TaskStatus::Stopped => Some("it was shut down"),
+            _ => None,
+        };
+        let totals = self.report.map(|report| report.totals).unwrap_or_default();
+        TaskRecord { ending: Some(Ending { at: step.now, failure, totals }), ..self.record }
+    }
 }
 
 impl Pipeline {
@@ -37,6 +69,12 @@ impl Pipeline {
     /// Whether a task is known to have a plan of this version or a later one.
     pub fn has_plan(&self, group: u32, task: &str, version: PlanVersion) -> bool {
         self.contact(group, task).is_some_and(|contact| contact.has >= version)
+    }
+
+    pub fn task_records(&self) -> impl Iterator<Item = &TaskRecord> {
+        let current =
+            self.groups.values().flat_map(|observed| observed.contacts.values()).map(|contact| &contact.record);
+        self.ended.iter().chain(current)
     }
 
     pub fn has_started(&self, group: u32, task: &str) -> bool {
@@ -66,6 +104,7 @@ impl Pipeline {
             contact.lost_since = now;
         }
         contact.has = report.map(|report| report.plan).unwrap_or_default();
+        contact.record.created = report.map_or(now, |report| report.started).min(contact.record.created);
         contact.report = report.cloned();
         contact.started |= report.is_some();
     }
@@ -88,9 +127,18 @@ impl Pipeline {
         let mut plan = self.draft_plan(number, step);
         let (group, observed) = (&self.state.groups[&number], self.groups.entry(number).or_default());
         observed.round.take_if(|round| group.open().is_none_or(|open| open.number != round.sequence));
-        observed.contacts.retain(|task, _| group.staff.has(task));
-        for replica in &group.staff.tasks {
-            observed.contacts.entry(replica.id.clone()).or_default();
+        let gone = observed.contacts.extract_if(.., |task, _| !group.staff.has(task));
+        self.ended.extend(gone.map(|(_, contact)| contact.end(step)));
+        self.ended.drain(..self.ended.len().saturating_sub(ENDED_REMEMBERED));
+        for Replica { id, worker } in &group.staff.tasks {
+            let record = || TaskRecord {
+                id: id.clone(),
+                group: number,
+                worker: worker.clone(),
+                created: step.now,
+                ending: None,
+            };
+            observed.contacts.entry(id.clone()).or_insert_with(|| Contact { record: record(), ..Contact::default() });
         }
         let before = observed.plan.as_deref();
         plan.version = before.map(|before| before.version).unwrap_or_default();

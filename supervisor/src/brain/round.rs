@@ -47,10 +47,22 @@ impl Pipeline {
         let number = self.check_caller(&request.task, request.fence, step)?;
         let group = self.group(number);
         let is_open = group.open().is_some_and(|open| open.number == request.fence.sequence);
-        if is_open && group.sealed().len() < MAX_SEALED && !self.is_loading() {
+        let can_start = group.sealed().len() < MAX_SEALED && !self.is_loading();
+        self.gauges.coalesced += u64::from(!is_open || self.groups[&number].round.is_some());
+        if is_open && can_start {
             self.start_round(number, request.reason, Some(&request.offsets), step);
         }
         Ok(self.plan(number))
+    }
+
+    /// A group that has two sequences to publish already is left alone.
+    pub(super) fn hand_off(&mut self, groups: &[u32], step: &mut Step<'_>) {
+        for &number in groups {
+            if self.groups.contains_key(&number) && self.group(number).sealed().len() < MAX_SEALED && !self.is_loading()
+            {
+                self.start_round(number, Reason::Operator, None, step);
+            }
+        }
     }
 
     pub(super) fn start_rounds_for_changes(&mut self, step: &mut Step<'_>) {

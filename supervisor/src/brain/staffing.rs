@@ -57,7 +57,8 @@ impl Pipeline {
         let (before, wanted) = (&self.group(number).staff, self.replicas_wanted(number, step.now));
         let presence = |replica: &Replica| step.workers.presence(&replica.worker);
         let draining = |replica: &Replica| step.workers.get(&replica.worker).is_some_and(|worker| worker.disabled);
-        let stays = |replica: &Replica| presence(replica) < Presence::Lost && !draining(replica);
+        let moves = |replica: &Replica| step.workers.departure_of(replica).is_some();
+        let stays = |replica: &Replica| presence(replica) < Presence::Lost && !draining(replica) && !moves(replica);
         let stopped = |task| self.report(number, task).is_some_and(|report| report.status == TaskStatus::Stopped);
 
         let mut tasks: Vec<Replica> =
@@ -76,10 +77,13 @@ impl Pipeline {
         // A task that nothing can replace is kept, since its worker may come back with its local work.
         if tasks.iter().any(|task| leads(task) && stays(task) && presence(task) == Presence::Live) {
             let is_whole = tasks.iter().filter(|task| stays(task)).count() >= wanted;
-            tasks.retain(|task| stays(task) || !(is_whole || draining(task)));
+            let awaits_successor = |task: &Replica| {
+                moves(task) && presence(task) == Presence::Live && self.successor(number, task, step).is_none()
+            };
+            tasks.retain(|task| stays(task) || awaits_successor(task) || !(is_whole || draining(task)));
             while is_whole
-                && tasks.len() > wanted
-                && let Some(surplus) = tasks.iter().rposition(|task| !leads(task))
+                && tasks.iter().filter(|task| stays(task)).count() > wanted
+                && let Some(surplus) = tasks.iter().rposition(|task| !leads(task) && stays(task))
             {
                 tasks.remove(surplus);
             }
@@ -117,6 +121,10 @@ impl Pipeline {
             // What the leader has sealed is published first, unless the successor has it too.
             let loses_nothing = |task: &Replica| completed(task) || !completed(leader) || self.is_mirror();
             best(&|task| !draining(task) && report(task).is_some() && loses_nothing(task))
+        } else if let Some(successor) = self.successor(number, leader, step)
+            && (completed(successor) || !completed(leader) || self.is_mirror())
+        {
+            Some(successor)
         } else if let Some(since) = observed.doubt_since.filter(|_| completed(leader)) {
             let patience =
                 |task: &Replica| if observed.tried.contains(&task.id) { BEFORE_SECOND_TRY } else { LEADER_MAY_FAIL };

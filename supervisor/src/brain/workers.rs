@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use millrace_common::protocol::{Heartbeat, TaskId, WorkerId};
+use millrace_common::offsets::Offsets;
+use millrace_common::protocol::{Budgets, Heartbeat, TaskId, WorkerId};
 use millrace_common::time::Moment;
 
 use crate::state::{Replica, Staff};
@@ -14,6 +15,10 @@ const SILENT_AFTER: Duration = Duration::from_secs(3);
 const LOST_AFTER: Duration = Duration::from_secs(10);
 /// A longer gap between two steps means that the supervisor itself stood still.
 const LONGEST_STEP: Duration = Duration::from_millis(500);
+/// A task that reads nothing weighs as much as this many bytes a second, for its memory and its connections.
+const BASE_LOAD: f64 = 1e6;
+/// A task's rate follows its reports over about this long.
+const RATE_SECONDS: f64 = 60.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Presence {
@@ -29,16 +34,50 @@ pub struct Worker {
     /// Empty until it is heard.
     pub url: String,
     pub capacity: usize,
+    pub budgets: Budgets,
     pub disabled: bool,
     pub storage_works: bool,
     pub tasks: BTreeMap<TaskId, Seat>,
     heard: Duration,
+    /// When it came, or came back.
+    arrived: Duration,
 }
 
 #[derive(Clone, Debug)]
 pub struct Seat {
     pub pipeline: String,
     pub group: u32,
+    /// The bytes that it has read and the seconds that have passed, both fading with age.
+    recent: (f64, f64),
+    /// By its last report.
+    bytes_read: Option<u64>,
+}
+
+/// A task that is to move, for the sake of balance.
+pub(super) struct Departure {
+    pub task: TaskId,
+    pub from: WorkerId,
+    pub to: WorkerId,
+    /// What its successor must have read before it takes over.
+    pub position: Offsets,
+    pub since: Moment,
+}
+
+impl Seat {
+    pub fn bytes_per_second(&self) -> f64 {
+        self.recent.0 / self.recent.1.max(1.0)
+    }
+
+    pub(super) fn load(&self) -> f64 {
+        BASE_LOAD + self.bytes_per_second()
+    }
+}
+
+impl Worker {
+    /// Its load, with `more`, for each task that it could run.
+    pub(super) fn pressure(&self, more: f64) -> f64 {
+        self.tasks.values().map(Seat::load).fold(more, |sum, load| sum + load) / self.capacity.max(1) as f64
+    }
 }
 
 pub struct Workers {
@@ -46,11 +85,12 @@ pub struct Workers {
     /// How long this supervisor has been listening. Its own stalls do not count as a worker's silence.
     awake: Duration,
     last_step: Moment,
+    pub(super) departure: Option<Departure>,
 }
 
 impl Workers {
     pub(super) fn new(now: Moment) -> Self {
-        Self { known: BTreeMap::new(), awake: Duration::ZERO, last_step: now }
+        Self { known: BTreeMap::new(), awake: Duration::ZERO, last_step: now, departure: None }
     }
 
     pub(super) fn pass_time(&mut self, now: Moment) {
@@ -63,7 +103,22 @@ impl Workers {
             self.known.retain(|_, worker| !worker.tasks.is_empty() || self.awake - worker.heard < LOST_AFTER);
         }
         let worker = self.known.entry(heartbeat.id.clone()).or_default();
+        let silence = self.awake - worker.heard;
+        if worker.url.is_empty() || silence >= SILENT_AFTER || worker.disabled {
+            worker.arrived = self.awake;
+        }
+        for report in &heartbeat.tasks {
+            let Some(seat) = worker.tasks.get_mut(&report.task) else { continue };
+            let read = seat
+                .bytes_read
+                .replace(report.totals.bytes)
+                .map_or(0, |before| report.totals.bytes.saturating_sub(before));
+            let kept = (-silence.as_secs_f64() / RATE_SECONDS).exp();
+            seat.recent =
+                (seat.recent.0 * kept + read as f64, seat.recent.1 * kept + silence.as_secs_f64().min(RATE_SECONDS));
+        }
         worker.url.clone_from(&heartbeat.url);
+        worker.budgets = heartbeat.budgets;
         (worker.capacity, worker.disabled) = (heartbeat.capacity, heartbeat.disabled);
         (worker.storage_works, worker.heard) = (heartbeat.storage_works, self.awake);
         worker
@@ -87,9 +142,27 @@ impl Workers {
         self.known.iter().filter(|(id, _)| self.presence(id) == Presence::Live)
     }
 
+    pub fn if_live(&self, id: &str) -> Option<&Worker> {
+        self.get(id).filter(|_| self.presence(id) == Presence::Live)
+    }
+
     /// The worker of a replica, if it is live.
     pub fn of(&self, replica: &Replica) -> Option<&Worker> {
-        self.get(&replica.worker).filter(|_| self.presence(&replica.worker) == Presence::Live)
+        self.if_live(&replica.worker)
+    }
+
+    pub(super) fn free_seats(&self) -> usize {
+        let enabled = self.live().map(|(_, worker)| worker).filter(|worker| !worker.disabled);
+        enabled.map(|worker| worker.capacity.min(u16::MAX.into()).saturating_sub(worker.tasks.len())).sum()
+    }
+
+    pub(super) fn present_for(&self, id: &str) -> Duration {
+        self.get(id).map_or(Duration::ZERO, |worker| self.awake - worker.arrived)
+    }
+
+    /// Of a replica that is to move.
+    pub(super) fn departure_of(&self, replica: &Replica) -> Option<&Departure> {
+        self.departure.as_ref().filter(|departure| departure.task == replica.id)
     }
 
     /// The least loaded worker that can take another task of a group. Ties rotate, which spreads the leaders.
@@ -100,16 +173,27 @@ impl Workers {
         let mut candidates: Vec<_> = self.live().filter(free).collect();
         let turn = (group as usize).checked_rem(candidates.len())?;
         candidates.rotate_left(turn);
-        candidates.into_iter().min_by_key(|(_, worker)| worker.tasks.len()).map(|(id, _)| id.clone())
+        let chosen = beside.iter().find_map(|replica| self.departure_of(replica)).map(|departure| &departure.to);
+        let merit =
+            |(id, worker): &(&WorkerId, &Worker)| if Some(*id) == chosen { 0.0 } else { worker.pressure(BASE_LOAD) };
+        candidates
+            .into_iter()
+            .map(|one| (merit(&one), one.0))
+            .min_by(|one, other| one.0.total_cmp(&other.0))
+            .map(|(_, id)| id.clone())
     }
 
     /// Counts a group's tasks against their workers. This comes before they are stored, so that two
     /// pipelines cannot take the same free place.
     pub(super) fn reserve(&mut self, pipeline: &str, group: u32, staff: &Staff) {
+        // A new replica will read as much as the others.
+        let seat = |replica: &Replica| self.known.get(&replica.worker)?.tasks.get(&replica.id);
+        let recent = staff.tasks.iter().find_map(seat).map_or((0.0, 0.0), |seat| seat.recent);
         for replica in &staff.tasks {
             let unheard = || Worker { heard: self.awake, ..Worker::default() };
             let worker = self.known.entry(replica.worker.clone()).or_insert_with(unheard);
-            worker.tasks.insert(replica.id.clone(), Seat { pipeline: pipeline.to_owned(), group });
+            let seat = || Seat { pipeline: pipeline.to_owned(), group, recent, bytes_read: None };
+            worker.tasks.entry(replica.id.clone()).or_insert_with(seat);
         }
     }
 

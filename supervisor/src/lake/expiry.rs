@@ -34,3 +34,9 @@ pub fn oldest_version(metadata: &TableMetadata) -> Option<u64> {
     let oldest = metadata.snapshots().min_by_key(|snapshot| snapshot.sequence_number());
     version_of(oldest.map_or(metadata.properties(), |snapshot| &snapshot.summary().additional_properties))
 }
+
+pub fn unused_schemas(metadata: &TableMetadata) -> Vec<i32> {
+    let used: HashSet<i32> =
+        metadata.snapshots().filter_map(|one| one.schema_id()).chain([metadata.current_schema_id()]).collect();
+    metadata.schemas_iter().map(|schema| schema.schema_id()).filter(|id| !used.contains(id)).collect()
+}

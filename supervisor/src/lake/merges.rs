@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use super::planner::MOST_INPUTS;
 use crate::driver::{Active, stepped_down};
-use crate::store::{FileEntry, Kin};
+use crate::store::{FileEntry, Kin, StoreError};
 
 const GIVE_UP_AFTER: Duration = Duration::from_secs(15);
 const RETRY_AFTER: Duration = Duration::from_secs(10);
@@ -40,6 +40,7 @@ struct Board {
     offered: BTreeMap<String, Vec<Plan>>,
     running: BTreeMap<u64, Running>,
     failed: BTreeMap<Key, Failure>,
+    outcomes: BTreeMap<String, [u64; 2]>,
 }
 
 struct Running {
@@ -81,6 +82,11 @@ impl Merges {
         board.running.keys().next().copied().unwrap_or(board.last_serial + 1)
     }
 
+    /// How many have been committed, and how many have failed.
+    pub fn outcomes(&self, data_source: &str) -> [u64; 2] {
+        self.board().outcomes.get(data_source).copied().unwrap_or_default()
+    }
+
     /// How many are under way, and why the last one failed unless its files have been merged since.
     pub fn standing(&self, data_source: &str) -> (usize, Option<String>) {
         let board = self.board();
@@ -117,7 +123,13 @@ impl Board {
             rollup: plan.rollup.clone(),
             output: id.path(&key.0, key.1.content, &plan.uid),
         };
-        let running = Running { key, worker, heard: Some(now()), merge: merge.clone(), inputs: inputs.to_vec() };
+        let running = Running {
+            key,
+            worker,
+            heard: Some(now()),
+            merge: merge.clone(),
+            inputs: inputs.into_iter().cloned().collect(),
+        };
         self.offered.get_mut(&running.key.0)?.retain(|plan| plan.kin != running.key.1);
         self.last_serial = id.serial;
         self.running.insert(id.serial, running);
@@ -130,7 +142,10 @@ impl Board {
 
     fn end(&mut self, id: MergeId, outcome: Result<(), String>) {
         let Some(Running { key, inputs, .. }) = self.running.remove(&id.serial) else { return };
+        // One that was planned meanwhile has the same inputs.
+        self.offered.get_mut(&key.0).into_iter().for_each(|plans| plans.retain(|plan| plan.kin != key.1));
         let (data_source, files) = (key.0.as_str(), inputs.len());
+        self.outcomes.entry(key.0.clone()).or_default()[usize::from(outcome.is_err())] += 1;
         match outcome {
             Ok(()) => {
                 info!(data_source, files, content = key.1.content.name(), "merged");
@@ -177,7 +192,11 @@ async fn commit(active: Arc<Active>, id: MergeId, file: DataFile) {
     let fewest = if merge.rollup.is_some() { 1 } else { rows };
     let outcome = match (file.path == merge.output && file.content == kin.content, (fewest..=rows).contains(&file.rows))
     {
-        (true, true) => active.store.replace(active.epoch, &inputs, file).await.map_err(|error| error.to_string()),
+        (true, true) => match active.store.replace(active.epoch, &inputs, file).await {
+            // An input has expired or was marked unused, which is nobody's fault.
+            Err(StoreError::Refused(_)) => return drop(active.lake.merges.board().running.remove(&id.serial)),
+            outcome => outcome.map_err(|error| error.to_string()),
+        },
         _ => Err(format!("its output is not the file of {rows} rows that was asked for")),
     };
     active.lake.merges.board().end(id, outcome);

@@ -22,6 +22,7 @@ use bytes::Bytes;
 use iceberg::spec::TableMetadata;
 use merges::Merges;
 use millrace_common::http::causes;
+use millrace_common::metrics::Histogram;
 use millrace_common::protocol::Refusal;
 use millrace_common::spec::TableConfig;
 use millrace_common::time::{Moment, now};
@@ -34,7 +35,7 @@ use tracker::Tracker;
 use crate::brain::{Brain, Pipeline, watermark};
 use crate::driver::{Active, stepped_down};
 use crate::state::Mode;
-use crate::store::{Follower, StoreError};
+use crate::store::{DataSource, Follower, StoreError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Trouble {
@@ -90,6 +91,7 @@ pub struct Progress {
     pub view: Option<Arc<View>>,
     /// Why it cannot catch up, and since when.
     pub trouble: Option<(Moment, String)>,
+    pub commits: Histogram,
     rebuilds: u64,
 }
 
@@ -100,8 +102,18 @@ pub struct View {
     pub file: Option<(String, Bytes)>,
 }
 
+impl View {
+    /// One of the totals in the current snapshot's summary.
+    pub fn total(&self, key: &str) -> Option<u64> {
+        self.metadata
+            .current_snapshot()
+            .map_or(Some(0), |current| current.summary().additional_properties.get(key)?.parse().ok())
+    }
+}
+
 /// What the pipelines of a data source ask of it.
 pub struct Outlook {
+    pub source: DataSource,
     pub config: TableConfig,
     pub most_rows: u64,
     /// A mirror has only rejects.
@@ -177,8 +189,9 @@ impl Keeper {
 
 impl Active {
     pub async fn outlook(&self, data_source: &str) -> std::result::Result<Outlook, Refusal> {
-        let name = data_source.to_owned();
-        self.inspect(move |brain| Ok(Outlook::of(brain, &name))).await
+        let source = self.store.data_source(data_source).await?;
+        let source = source.ok_or_else(|| Refusal::NotFound("the SQL store has no such data source".into()))?;
+        self.inspect(move |brain| Ok(Outlook::of(brain, source))).await
     }
 
     /// All that it vouches for is in SQL by now.
@@ -199,16 +212,18 @@ fn is_at_work(pipeline: &Pipeline) -> bool {
 }
 
 impl Outlook {
-    /// Terminated pipelines count only if there is no other.
-    fn of(brain: &Brain, data_source: &str) -> Outlook {
-        let all: Vec<&Pipeline> = brain.writers_of(data_source).collect();
+    fn of(brain: &Brain, source: DataSource) -> Outlook {
+        let all: Vec<&Pipeline> = brain.writers_of(&source.name).collect();
+        let last_word = all.iter().filter(|pipeline| source.settings_of.as_ref() == Some(&pipeline.state().id));
+        let mut deciding = all.iter().filter(|pipeline| is_at_work(pipeline)).chain(last_word);
         let any_works = all.iter().any(|pipeline| is_at_work(pipeline));
         let specs = || all.iter().filter(|one| is_at_work(one) == any_works).map(|pipeline| pipeline.state().spec());
         Outlook {
-            config: specs().find_map(|spec| spec.table.clone()).unwrap_or_default(),
+            config: deciding.find_map(|pipeline| pipeline.state().spec().table.clone()).unwrap_or_default(),
             most_rows: specs().map(|spec| spec.tuning.max_rows_per_segment).min().unwrap_or(0),
             has_rows: all.is_empty() || all.iter().any(|pipeline| pipeline.state().spec().mirror.is_none()),
             pipelines: all.iter().map(|pipeline| pipeline.state().id.clone()).collect(),
+            source,
         }
     }
 }

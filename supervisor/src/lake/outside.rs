@@ -122,6 +122,14 @@ impl Outside {
             TableRequirement::LastAssignedFieldIdMatch { last_assigned_field_id: base.last_column_id() },
             TableRequirement::LastAssignedPartitionIdMatch { last_assigned_partition_id: base.last_partition_id() },
         ];
+        // Servers built on Iceberg 1.8 or earlier take one snapshot in each removal.
+        let singly = |update| match update {
+            TableUpdate::RemoveSnapshots { snapshot_ids } => {
+                snapshot_ids.into_iter().map(|id| TableUpdate::RemoveSnapshots { snapshot_ids: vec![id] }).collect()
+            }
+            other => vec![other],
+        };
+        let updates: Vec<TableUpdate> = updates.into_iter().flat_map(singly).collect();
         let identifier = json!({"namespace": self.config.namespace, "name": self.config.table});
         let body = json!({"identifier": identifier, "requirements": requirements, "updates": updates});
         loaded(self.call(Method::POST, self.table(), Some(body), None).await?.unwrap_or_default()).await

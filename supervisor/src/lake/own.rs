@@ -9,7 +9,7 @@ use serde_json::Value;
 use uuid::{Builder, Uuid};
 
 use super::manifests::Shelf;
-use super::{Result, Trouble, layout};
+use super::{Result, Trouble, expiry, layout};
 use crate::store::{DataSource, Follower};
 
 /// The version of the layout of a table's folder, properties and summaries.
@@ -45,9 +45,7 @@ pub async fn read(shelf: &Shelf, source: &DataSource, path: &str) -> Result<(Tab
 
 /// Without the schemas that no snapshot has, and with its lists in the order that people and some readers expect.
 pub fn encode(metadata: TableMetadata) -> Result<(TableMetadata, Bytes)> {
-    let is_used =
-        |id: &i32| *id == metadata.current_schema_id() || metadata.snapshots().any(|one| one.schema_id() == Some(*id));
-    let unused: Vec<i32> = metadata.schemas_iter().map(|schema| schema.schema_id()).filter(|id| !is_used(id)).collect();
+    let unused = expiry::unused_schemas(&metadata);
     let metadata = match unused.is_empty() {
         true => metadata,
         false => metadata.into_builder(None).remove_schemas(&unused)?.build()?.metadata,

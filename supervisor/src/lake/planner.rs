@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use millrace_common::merge::Reach;
-use millrace_common::protocol::MOST_COLUMN_CHUNKS;
+use millrace_common::protocol::{Content, MOST_COLUMN_CHUNKS};
 use millrace_common::time::now;
 use tokio::time::{sleep, timeout};
 use tracing::debug;
@@ -58,8 +58,9 @@ async fn plan(active: &Active, data_source: &str) -> Result<Duration> {
             plans.push(Plan { kin, uid, rollup, inputs, most_bytes: config.target_bytes, most_rows, columns });
         }
     }
+    let is_done = plans.is_empty() && busy.is_empty();
     merges.offer(data_source, plans);
-    Ok(config.compaction_delay)
+    Ok(if is_done { config.compaction_delay } else { Duration::MAX })
 }
 
 /// A wide table's row groups have few rows, and each adds all its columns to a footer that is held in memory.
@@ -84,21 +85,26 @@ fn choose(mut files: Vec<FileEntry>) -> Vec<FileEntry> {
 }
 
 impl Plan {
-    /// As many of the first inputs as fit in one file and in a worker's budgets.
-    pub(super) fn within(&self, reach: Reach, most_inputs: usize) -> &[FileEntry] {
+    /// As many of the first inputs as fit in one file and in a worker's budgets. None takes more than half of either.
+    pub(super) fn within(&self, reach: Reach, most_inputs: usize) -> Vec<&FileEntry> {
         let mut bytes = self.most_bytes.min(reach.input_bytes);
         let mut rows = self.most_rows.min(rows_within_a_footer(self.columns, reach.row_group_bytes));
-        let fitting = self.inputs.iter().take(most_inputs).map_while(|input| {
+        let runs = self.inputs.split(|input| input.file.bytes > bytes / 2 || input.file.rows > rows / 2);
+        let small: Vec<&FileEntry> = match self.kin.content {
+            Content::Rejects => runs.max_by_key(|run| run.len()).into_iter().flatten().collect(),
+            _ => runs.flatten().collect(),
+        };
+        let fitting = small.into_iter().take(most_inputs).map_while(|input| {
             (bytes, rows) = (bytes.checked_sub(input.file.bytes)?, rows.checked_sub(input.file.rows)?);
-            Some(())
+            Some(input)
         });
-        &self.inputs[..fitting.count()]
+        fitting.collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use millrace_common::protocol::{Content, DataFile};
+    use millrace_common::protocol::DataFile;
 
     use super::*;
     use crate::store::{FileState, Lineage, MOST_GENERATIONS};

@@ -13,6 +13,8 @@ pub struct DataSource {
     pub uid: String,
     pub created_millis: i64,
     pub version: u64,
+    /// The last pipeline to bring a `tableConfig`, unless another spec has come since it was terminated.
+    pub settings_of: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,6 +97,16 @@ impl Store {
         entries(self.rows(page, params![data_source, number, limit]).await?)
     }
 
+    /// Whether retention has anything to do. Asking takes no lock.
+    pub async fn has_older(&self, data_source: &str, millis: i64) -> Result<bool> {
+        let any = "SELECT 1 AS found WHERE EXISTS (SELECT 1 FROM files \
+                       WHERE data_source = $1 AND state = 'live' AND content = 'rows' AND chunk_end <= $2) \
+                   OR EXISTS (SELECT 1 FROM files \
+                       WHERE data_source = $1 AND state = 'live' AND content = 'rejects' AND added_ms < $3) \
+                   OR EXISTS (SELECT 1 FROM files WHERE data_source = $1 AND state = 'unused' AND chunk_end <= $2)";
+        Ok(!self.rows(any, params![data_source, millis.saturating_mul(1000), millis]).await?.is_empty())
+    }
+
     /// In any state.
     pub async fn segment(&self, data_source: &str, number: u64) -> Result<Option<FileEntry>> {
         let one = "SELECT * FROM files WHERE data_source = $1 AND number = $2 AND content = 'rows'";
@@ -128,6 +140,19 @@ impl Store {
         entries(self.rows(all, params![pipeline, revision]).await?)
     }
 
+    /// How many rejects a pipeline has ever committed.
+    pub async fn reject_count(&self, pipeline: &str) -> Result<u64> {
+        let one = "SELECT rejects FROM pipelines WHERE id = $1";
+        self.rows(one, params![pipeline]).await?.first().map_or(Ok(0), |row| row.int("rejects"))
+    }
+
+    /// The number after which a data source has this many live segments.
+    pub async fn before_newest(&self, data_source: &str, count: u64) -> Result<u64> {
+        let one = "SELECT number FROM files WHERE data_source = $1 AND content = 'rows' AND state = 'live' \
+                   ORDER BY number DESC LIMIT 1 OFFSET $2";
+        self.rows(one, params![data_source, count]).await?.first().map_or(Ok(0), |row| row.int("number"))
+    }
+
     /// The file that has the reject of this number, or else the next one that is still kept.
     pub async fn rejects_from(&self, pipeline: &str, number: u64) -> Result<Option<FileEntry>> {
         let first = "SELECT * FROM files WHERE pipeline = $1 AND state = 'live' AND first_reject >= COALESCE( \
@@ -150,7 +175,13 @@ impl Store {
 
 pub(super) fn data_source(row: &Columns) -> Result<DataSource> {
     let (name, uid) = (row.text("name")?, row.text("uid")?);
-    Ok(DataSource { name, uid, created_millis: row.int("created_ms")?, version: row.int("version")? })
+    Ok(DataSource {
+        name,
+        uid,
+        created_millis: row.int("created_ms")?,
+        version: row.int("version")?,
+        settings_of: row.maybe_text("settings_of")?,
+    })
 }
 
 fn chunk(row: &Columns) -> Result<Interval> {

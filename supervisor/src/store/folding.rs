@@ -75,7 +75,7 @@ async fn store(tx: &mut Tx, pipeline: &str, runs: &[Vec<&SequenceEntry>]) -> Res
         let values = params![pipeline, last.revision, first.first_revision, start, counts, folded, pause, last.folded];
         let delete = "DELETE FROM sequences WHERE pipeline = $1 AND revision IN (VALUES {rows})";
         let revisions = listed(earlier.iter().map(|member| member.revision));
-        let changed = run(tx, widen, values).await? + run_with(tx, delete, &params![pipeline], &revisions).await?;
+        let changed = run(tx, widen, values).await? + run_with(tx, delete, &[pipeline.into()], &revisions).await?;
         if changed != members.len() as u64 {
             return Err(StoreError::Refused("the sequences have been folded meanwhile"));
         }

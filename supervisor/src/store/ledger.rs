@@ -62,6 +62,12 @@ impl Store {
         self.rows(page, params![pipeline, revision, limit]).await?.iter().map(sequence).collect()
     }
 
+    /// The revision after which a pipeline's ledger has this many sequences.
+    pub async fn before_last_sequences(&self, pipeline: &str, count: u64) -> Result<u64> {
+        let one = "SELECT revision FROM sequences WHERE pipeline = $1 ORDER BY revision DESC LIMIT 1 OFFSET $2";
+        self.rows(one, params![pipeline, count]).await?.first().map_or(Ok(0), |row| row.int("revision"))
+    }
+
     /// Newest first.
     pub async fn sequences_before(&self, pipeline: &str, revision: u64, limit: u64) -> Result<Vec<SequenceEntry>> {
         let page = "SELECT * FROM sequences WHERE pipeline = $1 AND revision < $2 ORDER BY revision DESC LIMIT $3";

@@ -43,6 +43,7 @@ impl Store {
             spec_version: row.int("spec_version")?,
             definitions: BTreeMap::new(),
             anchored: row.int::<i64>("anchored")? != 0,
+            scaled_to: row.maybe_count("scaled_to")?.map(|count| count as u32),
             identity: row.json("identity")?,
             committed: Default::default(),
             anchors: Default::default(),
@@ -86,6 +87,16 @@ impl Store {
             group.last_published = number.zip(row.maybe_text("last_published_by")?);
         }
         Ok(groups)
+    }
+
+    /// The documents of a pipeline's specs, each with its time in milliseconds. Newest first.
+    pub async fn history(&self, id: &str, limit: u64) -> Result<Vec<(i64, serde_json::Value)>> {
+        let newest = "SELECT created_ms, document FROM specs WHERE pipeline = $1 ORDER BY version DESC LIMIT $2";
+        self.rows(newest, params![id, limit])
+            .await?
+            .iter()
+            .map(|row| Ok((row.int("created_ms")?, row.json("document")?)))
+            .collect()
     }
 
     pub async fn definition(&self, id: &str, version: u64) -> Result<Definition> {

@@ -88,7 +88,7 @@ impl Store {
             let version = commits::insert(tx, data_source, &[(lineage, output)]).await?;
             let replace = "UPDATE files SET state = 'replaced', removed_version = $1 \
                            WHERE path IN (VALUES {rows}) AND added_version < $1 AND removed_version IS NULL";
-            if run_with(tx, replace, &params![version], &listed(&removed)).await? != removed.len() as u64 {
+            if run_with(tx, replace, &[version.into()], &listed(&removed)).await? != removed.len() as u64 {
                 return Err(StoreError::Refused("an input of the merge is no longer live"));
             }
             commits::log(tx, data_source, content, &Commit { version, added, removed, offsets: Default::default() })

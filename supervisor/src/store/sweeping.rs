@@ -56,7 +56,8 @@ impl Store {
     /// For files whose objects are gone. An expired one stays on record, since its rows are nowhere else.
     pub async fn bury(&self, epoch: u64, paths: &[String]) -> Result<()> {
         fenced!(self, epoch, |tx| {
-            let bury = "UPDATE files SET state = 'deleted' WHERE state = 'expired' AND path IN (VALUES {rows})";
+            let bury = "UPDATE files SET state = 'deleted', statistics = '[]' \
+                        WHERE state = 'expired' AND path IN (VALUES {rows})";
             run_with_rows(tx, bury, &listed(paths)).await?;
             run_with_rows(tx, "DELETE FROM files WHERE state = 'replaced' AND path IN (VALUES {rows})", &listed(paths))
                 .await

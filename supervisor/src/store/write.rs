@@ -21,6 +21,14 @@ impl Store {
                     writer.set_mode(*mode).await?;
                 }
                 Change::SetMode(mode) => writer.set_mode(*mode).await?,
+                Change::Scale(count) => {
+                    run(
+                        &mut writer.tx,
+                        "UPDATE pipelines SET scaled_to = $2 WHERE id = $1",
+                        params![&write.pipeline, *count],
+                    )
+                    .await?;
+                }
                 Change::Move { moves, identity, abandon } => writer.move_offsets(moves, identity, abandon).await?,
                 Change::Staff { group, staff } => writer.staff(*group, staff).await?,
                 Change::Cut { group, seal, next } => writer.cut(*group, seal.as_ref(), next.as_ref()).await?,
@@ -42,7 +50,9 @@ struct Writer<'a> {
 impl Writer<'_> {
     async fn claim(&mut self, uid: &str) -> Result<()> {
         let claim = match self.revision {
-            1 => "INSERT INTO pipelines VALUES ($1, $2, $3, '', 0, 0, '{\"topics\":{}}', 0, 0) ON CONFLICT DO NOTHING",
+            1 => {
+                "INSERT INTO pipelines VALUES ($1, $2, $3, '', 0, 0, '{\"topics\":{}}', 0, 0, NULL) ON CONFLICT DO NOTHING"
+            }
             _ => "UPDATE pipelines SET revision = $3 WHERE id = $1 AND uid = $2 AND revision = $3 - 1",
         };
         change_one(&mut self.tx, claim, params![self.pipeline, uid, self.revision], "the pipeline has changed").await
@@ -55,8 +65,14 @@ impl Writer<'_> {
         let spec = params![self.pipeline, version, data_source, json(document), columns, rollup, now_millis()];
         run_with_rows(&mut self.tx, "INSERT INTO specs VALUES {rows}", &[spec]).await?;
         commits::create_data_source(&mut self.tx, data_source).await?;
-        let update = "UPDATE pipelines SET spec_version = $2, anchored = $3 WHERE id = $1";
-        run(&mut self.tx, update, params![self.pipeline, version, anchored]).await.map(drop)
+        let settle = "UPDATE data_sources SET settings_of = CASE WHEN $3 = 1 THEN $2 ELSE \
+                      (SELECT id FROM pipelines WHERE id = settings_of AND mode <> 'terminated') END WHERE name = $1";
+        run(&mut self.tx, settle, params![data_source, self.pipeline, recipe.spec.table.is_some()]).await?;
+        let update = "UPDATE pipelines SET spec_version = $2, anchored = $3, \
+                      scaled_to = CASE WHEN $4 = 1 THEN scaled_to END WHERE id = $1";
+        run(&mut self.tx, update, params![self.pipeline, version, anchored, recipe.spec.io.auto_scaler.is_some()])
+            .await
+            .map(drop)
     }
 
     async fn set_mode(&mut self, mode: Mode) -> Result<()> {

@@ -25,6 +25,8 @@ use tracing::warn;
 use crate::files::Output;
 use crate::outside::Outside;
 
+/// A merge has this part of the memory limit.
+pub const MEMORY_SHARE: u64 = 8;
 const DOWNLOADS_AT_ONCE: usize = 8;
 /// The disk holds a merge's inputs, its output, and twice its sorted runs, which are packed less tightly.
 const DISK_PER_INPUT_BYTE: u64 = 6;
@@ -72,7 +74,7 @@ impl Compactor {
             self.outside.merge_disk_bytes.store(0, Ordering::Relaxed);
             let bench = Bench {
                 folder: self.folder.clone(),
-                row_group_bytes: (self.memory_limit / 32).min(16 << 20) as usize,
+                row_group_bytes: (self.memory_limit / MEMORY_SHARE / 4).min(16 << 20) as usize,
                 disk_limit: free_disk() / 2,
                 disk_used: self.outside.merge_disk_bytes.clone(),
                 cancel: CancellationToken::new(),

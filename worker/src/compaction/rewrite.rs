@@ -78,15 +78,19 @@ fn read(
     bench: &Bench,
     mut take: impl FnMut(RecordBatch) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    let batch_rows = (bench.row_group_bytes / 64 / schema.fields().len()).clamp(16, 2048);
     for input in inputs {
         let file = File::open(input)?;
         let (bytes, footer) = (file.metadata()?.len(), ArrowReaderMetadata::load(&file, Default::default())?);
         let found: BTreeMap<_, _> = footer.schema().fields().iter().map(|field| field_id(field)).zip(0..).collect();
         let places: Vec<Option<usize>> =
             schema.fields().iter().map(|field| found.get(&field_id(field)).copied()).collect();
-        // A row group at a time, since a budget has bounded each, however large its rows are.
-        for group in 0..footer.metadata().num_row_groups() {
+        for (group, sizes) in footer.metadata().row_groups().iter().enumerate() {
+            let decoded = sizes
+                .columns()
+                .iter()
+                .map(|chunk| chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0)));
+            let row_bytes = (decoded.sum::<i64>() / sizes.num_rows().max(1)) as usize + 8 * schema.fields().len();
+            let batch_rows = (bench.row_group_bytes / 8 / row_bytes).clamp(1, 2048);
             let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(file.try_clone()?, footer.clone());
             for batch in reader.with_row_groups(vec![group]).with_batch_size(batch_rows).build()? {
                 bench.check_wanted()?;

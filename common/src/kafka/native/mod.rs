@@ -162,8 +162,8 @@ impl Client {
         }
     }
 
-    /// Asks a broker about topics. Those that do not exist are left out.
-    pub(super) fn describe(&self, broker: i32, names: &[String], timeout: Duration) -> Result<Vec<TopicInfo>> {
+    /// Asks a broker about topics. Those that do not exist are left out, and one may be refused alone.
+    pub(super) fn describe(&self, broker: i32, names: &[String], timeout: Duration) -> Result<Vec<Result<TopicInfo>>> {
         let names: Vec<CString> = names.iter().filter_map(|name| CString::new(name.as_str()).ok()).collect();
         let mut pointers: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
         // SAFETY: the names outlive the call, which copies them. All that is read belongs to the live event.
@@ -183,14 +183,17 @@ impl Client {
                 match rd_kafka_error_code(error) {
                     RD_KAFKA_RESP_ERR_NO_ERROR => {}
                     RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART => continue,
-                    code => return Err(KafkaError(format!("topic {name}: {}", text(rd_kafka_err2str(code))))),
+                    code => {
+                        found.push(Err(KafkaError(format!("topic {name}: {}", text(rd_kafka_err2str(code))))));
+                        continue;
+                    }
                 }
                 let (id, mut partitions) = (rd_kafka_TopicDescription_topic_id(topic), 0);
                 let known = rd_kafka_Uuid_most_significant_bits(id) | rd_kafka_Uuid_least_significant_bits(id) != 0;
                 // In the URL-safe alphabet, as Kafka's own tools print it.
                 let id = known.then(|| text(rd_kafka_Uuid_base64str(id)).replace('+', "-").replace('/', "_"));
                 rd_kafka_TopicDescription_partitions(topic, &mut partitions);
-                found.push(TopicInfo { name: name.into(), id, partitions: partitions as i32 });
+                found.push(Ok(TopicInfo { name: name.into(), id, partitions: partitions as i32 }));
             }
             Ok(found)
         }
@@ -247,6 +250,27 @@ impl Client {
                 slice(infos, count).iter().map(|&info| &*rd_kafka_ListOffsetsResultInfo_topic_partition(info));
             let good = answers.filter(|answer| answer.err == RD_KAFKA_RESP_ERR_NO_ERROR && answer.offset >= -1);
             Ok(good.map(|answer| (Partition::new(text(answer.topic), answer.partition), answer.offset)).collect())
+        }
+    }
+
+    /// Commits for a consumer group that has no members. It blocks for some seconds at most.
+    pub fn set_group_offsets(&self, group: &str, offsets: &Offsets) -> Result<()> {
+        let list = partition_list(offsets.iter().map(|(partition, offset)| (partition, Offset::Offset(*offset))))?;
+        let group = CString::new(group).map_err(|error| KafkaError(error.to_string()))?;
+        // SAFETY: the calls copy the list and the request, which we then destroy. All that is read belongs to the live event.
+        unsafe {
+            let event = self.admin(Duration::from_secs(3), |options, queue| {
+                let mut request = rd_kafka_AlterConsumerGroupOffsets_new(group.as_ptr(), list.ptr());
+                rd_kafka_AlterConsumerGroupOffsets(self.handle.as_ptr(), &mut request, 1, options, queue);
+                rd_kafka_AlterConsumerGroupOffsets_destroy(request);
+            })?;
+            let (result, mut count) = (rd_kafka_event_AlterConsumerGroupOffsets_result(event.0), 0);
+            let groups = rd_kafka_AlterConsumerGroupOffsets_result_groups(result, &mut count);
+            let lists =
+                slice(groups, count).iter().filter_map(|&group| rd_kafka_group_result_partitions(group).as_ref());
+            let mut codes = lists.flat_map(|list| slice(list.elems, list.cnt as usize)).map(|partition| partition.err);
+            let failed = codes.find(|code| *code != RD_KAFKA_RESP_ERR_NO_ERROR);
+            failed.map_or(Ok(()), |code| Err(KafkaError(text(rd_kafka_err2str(code)))))
         }
     }
 

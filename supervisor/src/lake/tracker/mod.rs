@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use iceberg::TableUpdate;
 use iceberg::spec::{MAIN_BRANCH, ManifestFile, TableMetadata, TableMetadataBuilder};
 use millrace_common::protocol::DataFile;
 use millrace_common::spec::TableConfig;
@@ -31,6 +32,7 @@ const REST: Duration = Duration::from_millis(500);
 const LOOK_EVERY: Duration = Duration::from_secs(5);
 /// Others may add a tag to an outside table, or drop it.
 const OUTSIDE_FRESH_FOR: Duration = Duration::from_secs(30);
+const UNUSED_SCHEMAS: usize = 10;
 const COMMITS_AT_ONCE: u64 = 500;
 
 pub struct Tracker {
@@ -119,27 +121,26 @@ impl Tracker {
         };
         if !is_wanted {
             self.finish_rebuild(must_rebuild);
-            return Ok(if self.is_forgotten { 0 } else { self.source().await?.version });
+            return Ok(outlook.source.version);
         }
         // Before the version is read, so that the table has all that the watermark vouches for.
-        let watermark = match self.follower {
-            Follower::Rejects => None,
-            _ => active.watermark(&name, &outlook.config).await?,
+        let (watermark, source) = match self.follower {
+            Follower::Rejects => (None, outlook.source),
+            _ => (active.watermark(&name, &outlook.config).await?, active.outlook(&name).await?.source),
         };
-        let source = self.source().await?;
         let is_fresh = |table: &Table| self.outside.is_none() || now() < table.heard + OUTSIDE_FRESH_FOR;
         let mut table = match self.table.take().filter(|table| is_fresh(table) && !must_rebuild) {
             Some(table) => Table { source, ..table },
             None => self.open(source, must_rebuild).await?,
         };
+        let (started, before) = (now(), table.stored.version);
         self.catch_up(&mut table, &outlook.config, watermark).await?;
+        if table.stored.version != before {
+            self.keeper.progress[self.follower as usize]
+                .send_modify(|progress| progress.commits.observe(now() - started));
+        }
         self.finish_rebuild(must_rebuild);
         Ok(self.table.insert(table).source.version)
-    }
-
-    async fn source(&self) -> Result<DataSource> {
-        let source = self.active.store.data_source(&self.keeper.name).await?;
-        source.ok_or_else(|| Trouble::Other("the SQL store has no such data source".into()))
     }
 
     fn finish_rebuild(&self, was_asked: bool) {
@@ -248,6 +249,15 @@ impl Tracker {
         if let Some(schema) = layout::wider_schema(table.metadata.current_schema(), self.follower, &columns, files)? {
             let builder = builder(table).add_current_schema(schema)?;
             self.apply(table, builder).await?;
+            let schema_ids = expiry::unused_schemas(&table.metadata);
+            // Older catalogs refuse this, and only keep more.
+            if let Some(outside) = self.outside.as_mut().filter(|_| schema_ids.len() >= UNUSED_SCHEMAS)
+                && let Ok(loaded) =
+                    outside.commit(&table.metadata, vec![TableUpdate::RemoveSchemas { schema_ids }]).await
+                && loaded.0.current_snapshot_id() == table.metadata.current_snapshot_id()
+            {
+                (table.metadata, table.pinned) = loaded;
+            }
         }
         for transform in layout::missing_specs(&table.metadata, files) {
             let builder = layout::add_spec(builder(table), &table.metadata, transform)?;
@@ -310,7 +320,7 @@ impl Tracker {
             file = Some((table.shelf.uri(&following.metadata), text));
         }
         self.record(table, following).await?;
-        self.show(Some(View { metadata: table.metadata.clone(), file }));
+        self.show(View { metadata: table.metadata.clone(), file });
         Ok(())
     }
 
@@ -321,8 +331,8 @@ impl Tracker {
         Ok(())
     }
 
-    fn show(&self, view: Option<View>) {
-        self.keeper.progress[self.follower as usize].send_modify(|progress| progress.view = view.map(Arc::new));
+    fn show(&self, view: View) {
+        self.keeper.progress[self.follower as usize].send_modify(|progress| progress.view = Some(Arc::new(view)));
     }
 }
 

@@ -22,7 +22,8 @@ impl Tracker {
     pub(super) async fn connect(&mut self, wanted: Option<&Catalog>) -> Result<bool> {
         if self.outside.as_ref().map(|outside| &outside.config) != wanted {
             (self.outside, self.table) = (None, None);
-            self.show(None);
+            self.keeper.progress[self.follower as usize]
+                .send_modify(|progress| (progress.view, progress.reached) = (None, None));
         }
         let (store, epoch, name) = (&self.active.store, self.active.epoch, &self.keeper.name);
         match wanted {
@@ -47,7 +48,8 @@ impl Tracker {
         let mut file = None;
         if let Some(outside) = &mut self.outside {
             let properties = json!({OWNER: table.source.uid, own::FORMAT.0: own::FORMAT.1, "gc.enabled": "false"});
-            let location = table.shelf.uri(&slug(&table.source.name));
+            // A folder of its own: some catalogs want it empty, and delete all in it when the table is dropped.
+            let location = table.shelf.uri(&format!("{}/outside/{:016x}", slug(&table.source.name), fastrand::u64(..)));
             (table.metadata, table.pinned) = match outside.load().await? {
                 Some(loaded) => loaded,
                 None => outside.create(layout::first_schema(self.follower)?, location, properties).await?,
@@ -67,7 +69,7 @@ impl Tracker {
             table.manifests = table.shelf.read_list(current.manifest_list()).await?;
         }
         table.is_changed = false;
-        self.show(Some(View { metadata: table.metadata.clone(), file }));
+        self.show(View { metadata: table.metadata.clone(), file });
         Ok(table)
     }
 
@@ -82,6 +84,9 @@ impl Tracker {
         if metadata.format_version() != FormatVersion::V2 {
             return Err(changed_by_others("is not of format version 2"));
         }
+        if version.is_none() && metadata.current_snapshot().is_some() {
+            return Err(changed_by_others("has lost its property millrace.version"));
+        }
         if is_rolled_back(metadata) {
             return Err(changed_by_others("has been rolled back"));
         }
@@ -91,6 +96,7 @@ impl Tracker {
         let following = if version.is_some() { table.following() } else { Following::default() };
         self.record(table, following).await?;
         // Only now, when no more is pruned behind its back.
+        store.settle(self.active.epoch).await?;
         let pruned = store.pruned(&table.source.name, self.follower).await?;
         if version.is_some_and(|version| version < pruned) {
             return Err(changed_by_others("has missed commits while no spec named it"));

@@ -1,5 +1,8 @@
 //! The small client commands. Each makes a call and prints the reply, in words or as JSON.
 
+mod reset;
+mod status;
+
 use std::io::{Read, Write};
 use std::path::Path;
 use std::time::Duration;
@@ -8,9 +11,11 @@ use anyhow::{Context, Result, ensure};
 use millrace_common::http::MAX_BODY_BYTES;
 use millrace_common::offsets::Offsets;
 use reqwest::Method;
+pub use reset::reset;
 use serde_json::Value;
+pub use status::status;
 
-use crate::cli::Server;
+use crate::cli::{Named, Server};
 use crate::client::Client;
 
 /// Prints a line. A reader that has gone, such as `head`, is no error.
@@ -45,39 +50,23 @@ pub fn read_spec(file: &Path) -> Result<Vec<u8>> {
 }
 
 pub async fn submit(server: &Server, file: &Path) -> Result<()> {
-    let (client, spec) = (Client::new(&server.url)?, read_spec(file)?);
+    let (client, spec) = (Client::new(server)?, read_spec(file)?);
     let reply: Value = client.send(client.druid(Method::POST, &[]).body(spec)).await?;
     entries(&reply["warnings"]).for_each(|warning| eprintln!("warning: {}", text(warning)));
     show(server, &reply, || format!("submitted {}", text(&reply["id"])));
     Ok(())
 }
 
-pub async fn status(server: &Server, id: Option<String>) -> Result<()> {
-    let client = Client::new(&server.url)?;
-    let ids = match &id {
-        Some(id) => vec![id.clone()],
-        None => client.send(client.druid(Method::GET, &[])).await?,
-    };
-    let mut statuses = Vec::<Value>::new();
-    for id in &ids {
-        statuses.push(client.send(client.druid(Method::GET, &[id, "status"])).await?);
-    }
-    let width = ids.iter().map(|id| id.chars().count()).max().unwrap_or(0).max(8);
-    let mut lines = vec![format!("{:width$}  {:20}  {:>5}  {:>12}", "PIPELINE", "STATE", "TASKS", "LAG")];
-    for (id, status) in ids.iter().zip(statuses.iter().map(|status| &status["payload"])) {
-        let tasks = entries(&status["activeTasks"]).chain(entries(&status["publishingTasks"])).count();
-        let lag = status["aggregateLag"].as_u64().map_or("unknown".to_owned(), |lag| lag.to_string());
-        lines.push(format!("{id:width$}  {:20}  {tasks:5}  {lag:>12}", text(&status["state"])));
-        let error = entries(&status["recentErrors"]).last().filter(|_| status["healthy"] == false);
-        lines.extend(error.map(|error| format!("  error: {}", text(&error["message"]))));
-        lines.extend(entries(&status["warnings"]).map(|warning| format!("  warning: {}", text(warning))));
-    }
-    show(server, &if id.is_some() { statuses.remove(0) } else { statuses.into() }, || lines.join("\n"));
+/// One of Druid's actions on a pipeline, and the word for its outcome.
+pub async fn order(Named { id, server }: Named, action: &str, done: &str) -> Result<()> {
+    let client = Client::new(&server)?;
+    let reply: Value = client.send(client.druid(Method::POST, &[&id, action])).await?;
+    show(&server, &reply, || format!("{done} {id}"));
     Ok(())
 }
 
 pub async fn flush(server: &Server, id: &str, seconds: u32) -> Result<()> {
-    let client = Client::new(&server.url)?;
+    let client = Client::new(server)?;
     let request = client.pipeline(Method::POST, id, &["flush"]).query(&[("timeout", seconds)]);
     let reply: Value = client.send(request.timeout(Duration::from_secs(u64::from(seconds) + 30))).await?;
     let committed: Offsets = serde_json::from_value(reply["committed"].clone())?;
@@ -87,7 +76,7 @@ pub async fn flush(server: &Server, id: &str, seconds: u32) -> Result<()> {
 }
 
 pub async fn trace(server: &Server, id: &str, topic: &str, partition: u32, offset: u64) -> Result<()> {
-    let client = Client::new(&server.url)?;
+    let client = Client::new(server)?;
     let request = client.pipeline(Method::GET, id, &["trace"]).query(&[("topic", topic)]);
     let reply: Value = client.send(request.query(&[("partition", u64::from(partition)), ("offset", offset)])).await?;
     let mut lines = vec![format!("{topic}/{partition} at offset {offset}: {}", text(&reply["fate"]))];

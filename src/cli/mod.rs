@@ -1,17 +1,20 @@
 //! Commands and flags. Every flag is also an environment variable.
 
+mod security;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::FalseyValueParser;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use millrace_common::decimal;
 use millrace_common::time::Period;
+pub use security::{Admission, Encryption, Token, Trust, read_token};
 use tracing::level_filters::LevelFilter;
 
 const SUPERVISOR_ADDRESS: &str = "127.0.0.1:8081";
 
-/// Moves Kafka topics into Parquet tables exactly once.
+/// Moves Kafka topics into Parquet and Iceberg tables exactly once.
 #[derive(Parser)]
 #[command(version)]
 pub struct Cli {
@@ -20,12 +23,28 @@ pub struct Cli {
     /// off, error, warn, info or debug [default: info for servers, else warn]
     #[arg(long, global = true, env = "MILLRACE_LOG_LEVEL", value_name = "LEVEL")]
     pub log_level: Option<LevelFilter>,
+    /// How log lines are written
+    #[arg(
+        long,
+        global = true,
+        env = "MILLRACE_LOG_FORMAT",
+        default_value = "text",
+        ignore_case = true,
+        value_name = "FORMAT"
+    )]
+    pub log_format: LogFormat,
     /// Environment variables that a spec may name, with commas between. A trailing * stands for any ending
     #[arg(long, global = true, env = "MILLRACE_ALLOW_ENV", value_delimiter = ',', value_name = "NAME")]
     pub allow_env: Vec<String>,
     /// Folders whose certificates and descriptors a spec may name, with commas between
     #[arg(long, global = true, env = "MILLRACE_ALLOW_DIR", value_delimiter = ',', value_name = "DIR")]
     pub allow_dir: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -50,9 +69,20 @@ pub enum Command {
     /// Show the state and the lag of one pipeline, or of all
     Status {
         id: Option<String>,
+        /// Show it again every two seconds
+        #[arg(long, short, env = "MILLRACE_WATCH", value_parser = FalseyValueParser::new())]
+        watch: bool,
         #[command(flatten)]
         server: Server,
     },
+    /// Publish what a pipeline has read, and stop its tasks
+    Suspend(Named),
+    /// Have a suspended pipeline go on from its committed offsets
+    Resume(Named),
+    /// Publish what a pipeline has read, and remove it. Its table and its offsets stay
+    Terminate(Named),
+    /// Move a pipeline's offsets, after showing what that skips or repeats
+    Reset(Reset),
     /// Wait until all that Kafka holds now is committed
     Flush {
         id: String,
@@ -75,6 +105,31 @@ pub enum Command {
         #[command(flatten)]
         server: Server,
     },
+    /// Print a script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Named {
+    pub id: String,
+    #[command(flatten)]
+    pub server: Server,
+}
+
+#[derive(Args)]
+pub struct Reset {
+    pub id: String,
+    /// Go to the first records stamped at or after this time [default: where a new pipeline would start]
+    #[arg(long, env = "MILLRACE_TO_TIME", conflicts_with = "offsets", value_name = "TIME")]
+    pub to_time: Option<String>,
+    /// Go to these offsets, such as '{"0": 41, "3": 7}'
+    #[arg(long, env = "MILLRACE_OFFSETS", value_name = "JSON")]
+    pub offsets: Option<String>,
+    /// Do not ask
+    #[arg(long, short, env = "MILLRACE_YES", value_parser = FalseyValueParser::new())]
+    pub yes: bool,
+    #[command(flatten)]
+    pub server: Server,
 }
 
 #[derive(Args)]
@@ -88,6 +143,8 @@ pub struct Demo {
     /// Stop after this long [default: on Ctrl-C]
     #[arg(long, env = "MILLRACE_SECONDS", value_name = "N")]
     pub seconds: Option<u32>,
+    #[command(flatten)]
+    pub admission: Admission,
 }
 
 #[derive(Args)]
@@ -105,11 +162,11 @@ pub struct Standalone {
     #[arg(long, env = "MILLRACE_STORAGE", value_name = "URL")]
     pub storage: Option<String>,
     #[command(flatten)]
-    pub advertise: Advertise,
-    #[command(flatten)]
     pub upkeep: Upkeep,
     #[command(flatten)]
     pub limits: Limits,
+    #[command(flatten)]
+    pub network: Network,
 }
 
 #[derive(Args)]
@@ -124,9 +181,9 @@ pub struct Supervisor {
     #[arg(long, env = "MILLRACE_LISTEN", default_value = SUPERVISOR_ADDRESS, value_name = "ADDR")]
     pub listen: String,
     #[command(flatten)]
-    pub advertise: Advertise,
-    #[command(flatten)]
     pub upkeep: Upkeep,
+    #[command(flatten)]
+    pub network: Network,
 }
 
 #[derive(Args)]
@@ -142,21 +199,25 @@ pub struct Worker {
     #[arg(long, env = "MILLRACE_LISTEN", default_value = "127.0.0.1:8091", value_name = "ADDR")]
     pub listen: String,
     #[command(flatten)]
-    pub advertise: Advertise,
-    #[command(flatten)]
     pub limits: Limits,
+    #[command(flatten)]
+    pub network: Network,
 }
 
-#[derive(Args)]
-pub struct Advertise {
-    /// Where other processes reach this one [default: http:// and the listen address]
-    #[arg(long = "advertise", env = "MILLRACE_ADVERTISE", value_parser = http_url, value_name = "URL")]
-    pub url: Option<String>,
+#[derive(Args, Default)]
+pub struct Network {
+    /// Where other processes reach this one [default: http:// or https:// and the listen address]
+    #[arg(long, env = "MILLRACE_ADVERTISE", value_parser = http_url, value_name = "URL")]
+    pub advertise: Option<String>,
+    #[command(flatten)]
+    pub admission: Admission,
+    #[command(flatten)]
+    pub encryption: Encryption,
 }
 
 #[derive(Args)]
 pub struct Upkeep {
-    /// How often to delete uploads that were never committed
+    /// How often to apply retention, fold the ledger, and delete the files that are not needed
     #[arg(long, env = "MILLRACE_SWEEP_PERIOD", default_value = "PT5M", value_parser = period, value_name = "PERIOD")]
     pub sweep_period: Duration,
 }
@@ -185,6 +246,10 @@ pub struct Server {
     /// Print JSON
     #[arg(long, env = "MILLRACE_JSON", value_parser = FalseyValueParser::new())]
     pub json: bool,
+    #[command(flatten)]
+    pub token: Token,
+    #[command(flatten)]
+    pub trust: Trust,
 }
 
 #[derive(Args)]

@@ -1,20 +1,23 @@
 //! The server processes: a listener, and behind it a supervisor, a worker or both.
 
+mod console;
+mod guard;
+mod listener;
+mod routes;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use axum::routing::get;
-use axum::serve::ListenerExt;
-use axum::{Json, Router, middleware};
-use millrace_common::http;
+use anyhow::{Context, Result, anyhow, ensure};
+use guard::Guard;
+use listener::Tls;
 use millrace_common::storage::Storage;
 use millrace_supervisor::Supervisor;
 use millrace_supervisor::store::Store;
 use millrace_worker::Worker;
 use millrace_worker::task::Budget;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, lookup_host};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
@@ -23,6 +26,8 @@ use crate::{allocator, cli};
 
 pub struct Process {
     listener: TcpListener,
+    tls: Option<Tls>,
+    guard: Guard,
     pub url: String,
     http: reqwest::Client,
     supervisor: Option<Arc<Supervisor>>,
@@ -30,18 +35,32 @@ pub struct Process {
 }
 
 impl Process {
-    pub async fn listen(address: &str, advertise: Option<String>) -> Result<Process> {
+    pub async fn listen(address: &str, network: &cli::Network, is_supervisor: bool) -> Result<Process> {
+        let cli::Network { advertise, admission, encryption } = network;
         let cannot = || format!("cannot listen on {address}; give --listen a free address such as 127.0.0.1:8082");
-        let listener = TcpListener::bind(address).await.with_context(cannot)?;
+        let (mut guard, addresses) =
+            (Guard::new(admission, is_supervisor)?, lookup_host(address).await.with_context(cannot)?);
+        let addresses: Vec<_> = addresses.collect();
+        let is_local = addresses.iter().all(|address| address.ip().to_canonical().is_loopback());
+        ensure!(
+            is_local || !guard.is_open() || admission.allow_unauthenticated,
+            "{address} is open to the network; give --token or --token-file, or else --allow-unauthenticated"
+        );
+        let files = encryption.tls_cert.clone().zip(encryption.tls_key.clone());
+        let tls = files.map(|(certificates, key)| Tls::load([certificates, key])).transpose()?;
+        let listener = TcpListener::bind(&addresses[..]).await.with_context(cannot)?;
         let bound = listener.local_addr()?;
-        if !bound.ip().is_loopback() {
-            warn!("the API has no authentication, and {bound} is open to the network; admit only trusted hosts");
+        if !is_local && tls.is_none() {
+            warn!("tokens and specs cross the network in the clear; give --tls-cert and --tls-key");
         }
         if bound.ip().is_unspecified() && advertise.is_none() {
             warn!("other hosts cannot reach this process as {bound}; set --advertise");
         }
-        let url = advertise.unwrap_or_else(|| format!("http://{bound}"));
-        Ok(Process { listener, url, http: http::client()?, supervisor: None, worker: None })
+        let url =
+            advertise.clone().unwrap_or_else(|| format!("http{}://{bound}", if tls.is_some() { "s" } else { "" }));
+        guard.also_known_as(&url);
+        let http = encryption.trust.client(guard.own_token())?;
+        Ok(Process { listener, tls, guard, url, http, supervisor: None, worker: None })
     }
 
     pub fn with_supervisor(mut self, metadata: &str, storage: &str, sweep_period: Duration) -> Result<Process> {
@@ -73,9 +92,8 @@ impl Process {
 
     /// Serves until `stop`, or until the SQL store turns out to be unusable.
     pub async fn run(self, stop: CancellationToken) -> Result<()> {
-        let routes = self.routes();
-        let Process { listener, url, supervisor, worker, .. } = self;
-        let (listener, stop) = (listener.tap_io(|connection| drop(connection.set_nodelay(true))), stop.child_token());
+        let Process { listener, tls, guard, url, supervisor, worker, .. } = self;
+        let (routes, stop) = (routes::all(supervisor.clone(), worker.clone(), guard), stop.child_token());
         info!(url, version = env!("CARGO_PKG_VERSION"), "listening");
         let supervising = async {
             let Some(supervisor) = supervisor else { return Ok(()) };
@@ -87,24 +105,9 @@ impl Process {
             }
         };
         tokio::select! {
-            served = axum::serve(listener, routes) => Ok(served?),
+            never = listener::serve(listener, tls, routes) => match never {},
             (supervised, ()) = async { tokio::join!(supervising, working) } => Ok(supervised?),
         }
-    }
-
-    fn routes(&self) -> Router {
-        let (supervisor, worker) = (self.supervisor.clone(), self.worker.clone());
-        let parts = supervisor.iter().map(|part| part.routes()).chain(worker.iter().map(Worker::routes));
-        let routes = parts.fold(Router::new(), Router::merge);
-        let metrics = move || async move {
-            let text = supervisor.iter().map(|part| part.metrics()).chain(worker.iter().map(|part| part.metrics()));
-            text.collect::<String>()
-        };
-        routes
-            .route("/status/health", get(Json(true)))
-            .route("/metrics", get(metrics))
-            .layer(middleware::from_fn(http::errors_as_json))
-            .layer(middleware::from_fn(millrace_supervisor::in_iceberg_terms))
     }
 }
 
@@ -135,7 +138,7 @@ pub fn urls_in(folder: &Path) -> Result<(String, String)> {
 
 pub async fn standalone(options: cli::Standalone) -> Result<()> {
     let stop = stop_signal()?;
-    let process = Process::listen(&options.listen, options.advertise.url).await?;
+    let process = Process::listen(&options.listen, &options.network, true).await?;
     let (metadata, storage) = urls_in(&options.data_dir)?;
     let (metadata, storage) = (options.metadata.unwrap_or(metadata), options.storage.unwrap_or(storage));
     allocator::hold_to(options.limits.memory_limit);
@@ -146,13 +149,13 @@ pub async fn standalone(options: cli::Standalone) -> Result<()> {
 
 pub async fn supervisor(options: cli::Supervisor) -> Result<()> {
     let stop = stop_signal()?;
-    let process = Process::listen(&options.listen, options.advertise.url).await?;
+    let process = Process::listen(&options.listen, &options.network, true).await?;
     process.with_supervisor(&options.metadata, &options.storage, options.upkeep.sweep_period)?.run(stop).await
 }
 
 pub async fn worker(options: cli::Worker) -> Result<()> {
     let stop = stop_signal()?;
-    let process = Process::listen(&options.listen, options.advertise.url).await?;
+    let process = Process::listen(&options.listen, &options.network, false).await?;
     allocator::hold_to(options.limits.memory_limit);
     process.with_worker(options.supervisor, &options.data_dir, options.limits)?.run(stop).await
 }

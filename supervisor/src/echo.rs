@@ -1,0 +1,89 @@
+//! Copies committed offsets to a consumer group, for tools that watch lag there. They are never read back.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use millrace_common::kafka::Client;
+use millrace_common::offsets::Offsets;
+use millrace_common::spec::Connection;
+use millrace_common::time::{Moment, now};
+
+use crate::brain::{Brain, Pipeline};
+use crate::driver::Active;
+
+const LOOK_EVERY: Duration = Duration::from_secs(2);
+/// Brokers forget the offsets of a group without members after a while.
+const REPEAT_EVERY: Duration = Duration::from_secs(600);
+
+/// Why a pipeline's last copy failed.
+#[derive(Default)]
+pub struct Troubles(Mutex<HashMap<String, String>>);
+
+impl Troubles {
+    pub fn of(&self, pipeline: &str) -> Option<String> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).get(pipeline).cloned()
+    }
+}
+
+#[derive(Clone, PartialEq)]
+struct Wanted {
+    connection: Connection,
+    group: String,
+    offsets: Offsets,
+}
+
+#[derive(Default)]
+struct Echo {
+    client: Option<(Connection, Client)>,
+    sent: Option<(Wanted, Moment)>,
+    trouble: Option<String>,
+}
+
+pub async fn run(active: &Active) -> Infallible {
+    let mut echoes = HashMap::<String, Echo>::new();
+    loop {
+        tokio::time::sleep(LOOK_EVERY).await;
+        let all = active.inspect(|brain: &Brain| Ok(brain.pipelines().filter_map(wanted).collect::<Vec<_>>())).await;
+        let mut before = std::mem::take(&mut echoes);
+        let copies = all.unwrap_or_default().into_iter().map(|(id, wanted)| {
+            let echo = before.remove(&id).unwrap_or_default();
+            tokio::task::spawn_blocking(move || (id, echo.copy(wanted)))
+        });
+        echoes.extend(futures::future::join_all(copies).await.into_iter().flatten());
+        if !before.is_empty() {
+            // Dropping a client can block.
+            tokio::task::spawn_blocking(move || drop(before));
+        }
+        let troubles = echoes.iter().filter_map(|(id, echo)| Some((id.clone(), echo.trouble.clone()?)));
+        *active.echo_troubles.0.lock().unwrap_or_else(PoisonError::into_inner) = troubles.collect();
+    }
+}
+
+fn wanted(pipeline: &Pipeline) -> Option<(String, Wanted)> {
+    let (io, survey) = (&pipeline.state().spec().io, pipeline.survey()?.1);
+    let (group, mut offsets) = (io.lag_group.clone()?, pipeline.committed());
+    offsets.retain(|partition, _| survey.partitions.contains_key(partition));
+    Some((pipeline.state().id.clone(), Wanted { connection: io.connection.clone(), group, offsets }))
+}
+
+impl Echo {
+    /// Blocks.
+    fn copy(mut self, wanted: Wanted) -> Echo {
+        let is_sent = self.sent.as_ref().is_some_and(|(sent, at)| *sent == wanted && now() < *at + REPEAT_EVERY);
+        if is_sent || wanted.offsets.is_empty() {
+            return self;
+        }
+        let known =
+            self.client.take().filter(|(connection, _)| *connection == wanted.connection).map(|(_, client)| client);
+        let sent = known.map_or_else(|| Client::new(&wanted.connection.properties()?), Ok).and_then(|client| {
+            self.client.insert((wanted.connection.clone(), client)).1.set_group_offsets(&wanted.group, &wanted.offsets)
+        });
+        let remedy = "allow it to read that group, and let no consumer join it";
+        self.trouble =
+            sent.as_ref().err().map(|error| format!("offsets do not reach lagConsumerGroup: {error}; {remedy}"));
+        self.sent = sent.ok().map(|()| (wanted, now()));
+        self
+    }
+}

@@ -1,0 +1,144 @@
+//! The active supervisor's metrics.
+
+use millrace_common::metrics::Metrics;
+use millrace_common::protocol::Reason;
+use millrace_common::time::{Moment, TimestampFormat, now};
+
+use crate::brain::{Brain, Pipeline, Workers};
+use crate::driver::Active;
+use crate::lake::{Keeper, WATERMARK};
+use crate::state::Mode;
+use crate::store::Follower;
+
+/// Beyond this a pipeline's partitions have no series of their own.
+const MOST_PARTITIONS: usize = 2000;
+const REASONS: [(&str, Reason); 6] = [
+    ("rows", Reason::Rows),
+    ("bytes", Reason::Bytes),
+    ("time", Reason::Time),
+    ("flush", Reason::Flush),
+    ("operator", Reason::Operator),
+    ("change", Reason::Change),
+];
+
+pub async fn gather(active: &Active) -> Metrics {
+    let of_brain = |brain: &Brain| {
+        let mut metrics = Metrics::default();
+        metrics.gauge("millrace_workers", "Live workers.", &[], brain.workers().live().count());
+        for pipeline in brain.pipelines() {
+            progress(&mut metrics, pipeline, brain.workers(), brain.active_since());
+            activity(&mut metrics, pipeline);
+        }
+        Ok(metrics)
+    };
+    let mut metrics = active.inspect(of_brain).await.unwrap_or_default();
+    active.lake.all().iter().for_each(|keeper| data_source(&mut metrics, active, keeper));
+    metrics
+}
+
+fn progress(metrics: &mut Metrics, pipeline: &Pipeline, workers: &Workers, active_since: Moment) {
+    let (state, position) = (pipeline.state(), pipeline.position());
+    let id = [("pipeline", state.id.as_str())];
+    let mut gauge = |name, help, value: f64| metrics.gauge(name, help, &id, value);
+    let is_healthy = pipeline.problems().next().is_none();
+    gauge("millrace_pipeline_healthy", "Whether nothing keeps it from committing.", is_healthy.into());
+    gauge("millrace_pipeline_suspended", "Whether it is suspended.", (state.mode == Mode::Suspended).into());
+    let groups = state.groups.values().filter(|group| !group.sequences.is_empty()).count();
+    gauge("millrace_pipeline_groups", "Groups that have work.", groups as f64);
+    let missing: usize = pipeline.short_groups(workers).map(|(_, live, wanted)| wanted - live).sum();
+    gauge("millrace_pipeline_missing_replicas", "Replicas that have no live worker.", missing as f64);
+    let age = now().saturating_sub(pipeline.gauges().last_commit.unwrap_or(active_since));
+    gauge(
+        "millrace_pipeline_last_commit_age_seconds",
+        "Since its last commit, or else since the takeover.",
+        age.as_secs_f64(),
+    );
+    let Some(lag) = pipeline.lag(&position, now()) else { return };
+    gauge("millrace_pipeline_lag_records", "Offsets that no replica has read.", lag.records as f64);
+    gauge(
+        "millrace_pipeline_lag_seconds",
+        "For how long the oldest unread record has been seen.",
+        lag.time.as_secs_f64(),
+    );
+    let uncommitted = pipeline.behind(&pipeline.committed()).values().fold(0.0, |sum, lag| sum + *lag as f64);
+    gauge("millrace_pipeline_uncommitted_records", "Offsets beyond the committed ones.", uncommitted);
+    for (partition, lag) in pipeline.behind(&position).iter().filter(|_| position.len() <= MOST_PARTITIONS) {
+        let labels = [id[0], ("topic", &partition.topic), ("partition", &partition.number.to_string())];
+        metrics.gauge("millrace_partition_lag_records", "Offsets that no replica has read.", &labels, lag);
+    }
+}
+
+fn activity(metrics: &mut Metrics, pipeline: &Pipeline) {
+    let (id, gauges) = ([("pipeline", pipeline.state().id.as_str())], pipeline.gauges());
+    for (name, help, count) in [
+        ("millrace_committed_records_total", "Kafka records in published sequences.", gauges.totals.records),
+        ("millrace_committed_rows_total", "Rows published.", gauges.totals.rows),
+        ("millrace_committed_bytes_total", "Bytes of the values of published records.", gauges.totals.bytes),
+        ("millrace_rejected_records_total", "Records published as rejects.", gauges.totals.rejected),
+        (
+            "millrace_dropped_records_total",
+            "Records that a filter or a time window dropped, and tombstones.",
+            gauges.totals.dropped,
+        ),
+        (
+            "millrace_checkpoint_requests_coalesced_total",
+            "Requests that needed no round of their own.",
+            gauges.coalesced,
+        ),
+    ] {
+        metrics.counter(name, help, &id, count);
+    }
+    for (name, reason) in REASONS {
+        let count = gauges.checkpoints.get(&reason).unwrap_or(&0);
+        metrics.counter("millrace_checkpoints_total", "Sequences sealed.", &[id[0], ("reason", name)], count);
+    }
+    metrics.histogram(
+        "millrace_checkpoint_pause_seconds",
+        "The time taken to pause a group's replicas.",
+        &id,
+        &gauges.pauses,
+    );
+    metrics.histogram("millrace_publish_duration_seconds", "From sealed to published.", &id, &gauges.publishes);
+}
+
+fn data_source(metrics: &mut Metrics, active: &Active, keeper: &Keeper) {
+    let name = ("data_source", keeper.name.as_str());
+    for (outcome, count) in ["committed", "failed"].into_iter().zip(active.lake.merges.outcomes(&keeper.name)) {
+        metrics.counter("millrace_merges_total", "Merges of small files.", &[name, ("outcome", outcome)], count);
+    }
+    for follower in Follower::ALL {
+        let (progress, labels) = (keeper.progress(follower), [name, ("table", follower.name())]);
+        if progress.view.is_some() || progress.trouble.is_some() {
+            metrics.gauge(
+                "millrace_iceberg_failing",
+                "Whether its last commit failed.",
+                &labels,
+                u8::from(progress.trouble.is_some()),
+            );
+            metrics.histogram(
+                "millrace_iceberg_commit_duration_seconds",
+                "The time taken to bring it up to date.",
+                &labels,
+                &progress.commits,
+            );
+        }
+    }
+    let Some(view) = keeper.progress(Follower::Rows).view else { return };
+    for (metric, help, key) in [
+        ("millrace_table_files", "Live segments.", "total-data-files"),
+        ("millrace_table_rows", "Rows in live segments.", "total-records"),
+        ("millrace_table_bytes", "The size of live segments.", "total-files-size"),
+    ] {
+        metrics.gauge(metric, help, &[name], view.total(key).unwrap_or(0));
+    }
+    if let Some(micros) =
+        view.metadata.properties().get(WATERMARK).and_then(|text| TimestampFormat::Iso.text(text).ok())
+    {
+        metrics.gauge(
+            "millrace_table_watermark_timestamp_seconds",
+            "Its event-time watermark.",
+            &[name],
+            micros as f64 / 1e6,
+        );
+    }
+}
