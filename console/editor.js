@@ -19,7 +19,7 @@ import { badge, button, card, empty, heading, loaded, muted, notice, skeleton } 
  * @property {string} base The text when the editing began, or when it was last submitted.
  * @property {string} text
  * @property {boolean} [isSubmitting]
- * @property {string} [refusal] Why the supervisor did not take the text.
+ * @property {{text: string, error: string}} [refusal] Why the supervisor did not take a text.
  * @property {string} [created] The id of a new pipeline, which is opened once the list has it.
  * @property {{text: string, preview?: Preview, error?: string}} [sample] Has neither while it is being taken.
  */
@@ -72,7 +72,7 @@ function inspect(text) {
 /** @param {Draft} draft */
 async function takeSample(draft) {
   const { text } = draft;
-  draft.sample = { text };
+  Object.assign(draft, { sample: { text }, refusal: undefined });
   const body = `{"type": "kafka", "samplerConfig": ${JSON.stringify(SAMPLE)}, "spec": ${text}}`;
   try {
     draft.sample = { text, preview: parseExactly(await call(SAMPLER, { method: "POST", body, seconds: 30 })) };
@@ -94,7 +94,7 @@ async function submit(draft, key) {
     Object.assign(draft, { base: text, created: id === key ? undefined : id });
     refresh();
   } catch (error) {
-    draft.refusal = asFailure(error).message;
+    draft.refusal = { text, error: asFailure(error).message };
   }
   draft.isSubmitting = false;
   redraw();
@@ -147,8 +147,9 @@ function editor(key, stored) {
     codeField("Spec as JSON", draft.text, (text) => (draft.text = text), Boolean(readOnly())),
     h("p.status", { role: "status" }, state),
   );
+  const refused = draft.refusal?.text === draft.text ? "The spec was refused" : "An earlier text was refused";
   return [
-    draft.refusal && notice("bad", "The spec was refused", draft.refusal),
+    draft.refusal && notice("bad", refused, draft.refusal.error),
     draft.stored !== stored && notice("warn", "The stored spec has changed", "Submitting yours replaces it."),
     isOther && exists(id) && notice("warn", `The pipeline ${id} exists`, "Submitting this replaces its spec."),
     isOther && key && !exists(id) && notice("info", "The id differs", `Submitting this makes a new pipeline, ${id}.`),

@@ -36,7 +36,8 @@ export const seconds = orUnknown((amount) => {
   };
   if (total < 60) return `${total} s`;
   if (total < 3600) return pair(60, "min", 1, "s");
-  return total < 86_400 ? pair(3600, "h", 60, "min") : pair(86_400, "d", 3600, "h");
+  if (total < 86_400) return pair(3600, "h", 60, "min");
+  return total < 10 * 86_400 ? pair(86_400, "d", 3600, "h") : `${count(Math.floor(total / 86_400))} d`;
 });
 
 export const millis = orUnknown((amount) => (amount < 1000 ? `${compact(amount)} ms` : seconds(amount / 1000)));

@@ -41,7 +41,7 @@ function figures(pipeline) {
     {
       label: "Last commit",
       value: lastCommitAt ? ago(lastCommitAt) : "None",
-      note: lastCommitAt && time(lastCommitAt, moment),
+      note: lastCommitAt ? time(lastCommitAt, moment) : "by this supervisor",
     },
     { label: "Committed", value: compact(totals.records), note: "by this supervisor" },
     { label: "Rejected", value: compact(totals.rejected), note: `and ${count(totals.dropped)} dropped` },

@@ -86,7 +86,7 @@ function summary(pipelines) {
     {
       label: "Lag",
       value: known.length ? compact(sum(known, (pipeline) => pipeline.lagRecords)) : UNKNOWN,
-      note: known.length ? `records, at most ${seconds(longest)} behind` : "Kafka has not answered",
+      note: known.length ? `records, up to ${seconds(longest)} behind` : "Kafka has not answered",
       tone: pipelines.some(isLagging) && "warn",
     },
     {

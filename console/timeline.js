@@ -48,7 +48,7 @@ function spanOf(sequences) {
   const cuts = sequences.map((sequence) => Date.parse(sequence.sealedAt));
   const [first, last] = [Math.min(...cuts), Math.max(...cuts)];
   const length = Math.max(last - first, 10_000);
-  return { from: first - length * 0.04, to: Math.max(last + length * 0.01, Math.min(now(), last + length * 0.1)) };
+  return { from: last - length * 1.04, to: Math.max(last + length * 0.01, Math.min(now(), last + length * 0.1)) };
 }
 
 /** @param {Sequence[]} sequences @param {number[]} groups @param {Span} span @returns {Bar[]} */

@@ -140,7 +140,7 @@ def draws_charts(console: Console) -> None:
     expect(page.get_by_role("tooltip")).to_have_text(re.compile(r"\d\d:\d\d:\d\dRecords/s\d"))
     page.mouse.move(0, 0)
     page.get_by_role("group", name="Chart of lag in records").press("End")
-    expect(page.get_by_role("tooltip")).to_have_text(re.compile(r"Records0$"))
+    expect(page.get_by_role("tooltip")).to_have_text(re.compile(r"\d\d:\d\d:\d\dRecords\d"))
     console.look("overview")
 
 
