@@ -41,7 +41,7 @@ function figures(pipeline) {
     {
       label: "Last commit",
       value: lastCommitAt ? ago(lastCommitAt) : "None",
-      note: lastCommitAt ? time(lastCommitAt, moment) : "by this supervisor",
+      note: lastCommitAt ? time(lastCommitAt, moment) : "so far",
     },
     { label: "Committed", value: compact(totals.records), note: "by this supervisor" },
     { label: "Rejected", value: compact(totals.rejected), note: `and ${count(totals.dropped)} dropped` },

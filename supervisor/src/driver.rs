@@ -65,7 +65,12 @@ pub(crate) fn stepped_down<E>(_: E) -> Refusal {
 }
 
 impl Active {
-    pub fn new(config: &Config, epoch: u64, stored: Vec<PipelineState>) -> (Arc<Active>, Driver) {
+    pub fn new(
+        config: &Config,
+        epoch: u64,
+        stored: Vec<PipelineState>,
+        last_commits: &[(String, u64)],
+    ) -> (Arc<Active>, Driver) {
         let (sender, inbox) = mpsc::channel(1024);
         let Config { store, storage, http, .. } = config;
         let active = Active {
@@ -79,7 +84,8 @@ impl Active {
             http: http.clone(),
             inbox: sender,
         };
-        let (brain, effects) = Brain::new(epoch, storage.url().to_owned(), stored, now());
+        let (mut brain, effects) = Brain::new(epoch, storage.url().to_owned(), stored, now());
+        last_commits.iter().for_each(|(id, millis)| brain.recall_commit(id, Duration::from_millis(*millis)));
         let mut driver = Driver {
             active: Arc::new(active),
             brain,

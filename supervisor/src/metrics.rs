@@ -50,7 +50,7 @@ fn progress(metrics: &mut Metrics, pipeline: &Pipeline, workers: &Workers, activ
     let age = now().saturating_sub(pipeline.gauges().last_commit.unwrap_or(active_since));
     gauge(
         "millrace_pipeline_last_commit_age_seconds",
-        "Since its last commit, or else since the takeover.",
+        "Since its last commit, or without any since the takeover.",
         age.as_secs_f64(),
     );
     let Some(lag) = pipeline.lag(&position, now()) else { return };

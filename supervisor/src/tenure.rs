@@ -112,12 +112,13 @@ impl Candidate<'_> {
 
     async fn lead(&self, epoch: u64) -> StoreError {
         let store = &self.config.store;
-        let (stored, data_sources) = match tokio::try_join!(store.load_all(), store.data_sources()) {
-            Ok(both) => both,
-            Err(error) => return error,
-        };
+        let (stored, data_sources, last_commits) =
+            match tokio::try_join!(store.load_all(), store.data_sources(), store.last_commits()) {
+                Ok(all) => all,
+                Err(error) => return error,
+            };
         info!(epoch, pipelines = stored.len(), "this supervisor is active");
-        let (active, driver) = Active::new(self.config, epoch, stored);
+        let (active, driver) = Active::new(self.config, epoch, stored, &last_commits);
         data_sources.iter().for_each(|source| active.lake.nudge(&source.name));
         self.role.send_replace(Role::Active(active.clone()));
         tokio::select! {

@@ -23,6 +23,8 @@ pub fn is_secret(name: &str) -> bool {
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
     Plain,
+    /// A map from settings to the variables that hold them.
+    Variables,
     Url,
     Settings,
     Secret,
@@ -32,7 +34,8 @@ impl Place {
     fn of(self, key: &str) -> Place {
         match (self, key) {
             // These hold the names of providers and variables, and not their values.
-            (_, "type" | "variable" | "variables") => Place::Plain,
+            (Place::Variables, _) | (_, "variables") => Place::Variables,
+            (_, "type" | "variable") => Place::Plain,
             (Place::Secret, _) | (_, "headers") => Place::Secret,
             // A client's setting may have been put in the wrong object.
             _ if is_secret(key) && (self == Place::Settings || key.contains('.')) => Place::Secret,

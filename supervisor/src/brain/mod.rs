@@ -140,6 +140,11 @@ impl Brain {
         (Brain { epoch, storage, workers, pipelines, active_since: now, balanced: now }, effects)
     }
 
+    /// Tells of a pipeline's last commit under an earlier supervisor.
+    pub fn recall_commit(&mut self, id: &str, at: Moment) {
+        self.pipelines.get_mut(id).into_iter().for_each(|pipeline| pipeline.gauges.last_commit = Some(at));
+    }
+
     pub fn step(&mut self, event: Event, now: Moment) -> Vec<Effect> {
         let mut effects = Vec::new();
         self.workers.pass_time(now);

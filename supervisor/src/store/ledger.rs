@@ -88,6 +88,17 @@ impl Store {
         self.rows(all, params![pipeline, &*partition.topic, partition.number]).await?.iter().map(moved).collect()
     }
 
+    /// When each pipeline that has published anything last did so, in milliseconds.
+    pub async fn last_commits(&self) -> Result<Vec<(String, u64)>> {
+        let all = "SELECT id, (SELECT published_ms FROM sequences WHERE pipeline = id AND state = 'published' \
+                               ORDER BY revision DESC LIMIT 1) AS millis FROM pipelines";
+        let mut found = Vec::new();
+        for row in self.rows(all, params![]).await? {
+            found.extend(Some(row.text("id")?).zip(row.maybe_count("millis")?));
+        }
+        Ok(found)
+    }
+
     pub async fn standing(&self, pipeline: &str) -> Result<Standing> {
         // One statement, and so one moment.
         let all = "SELECT 'offset' AS kind, topic, partition_no, committed AS value FROM offsets WHERE pipeline = $1 \
