@@ -53,7 +53,10 @@ fn main() {
         let crew: Vec<_> = (0..workers).map(|number| Worker::start(number, millrace.url(), times.clone())).collect();
         until("the workers", || support::list(&millrace.get("/v1/workers")).len() == workers);
         for number in 0..pipelines {
-            let changes = json!({"dataSchema": {"dataSource": format!("t{number}")}, "ioConfig": {"taskCount": GROUPS_PER_PIPELINE}});
+            let changes = json!({
+                "dataSchema": {"dataSource": format!("t{number}")},
+                "ioConfig": {"taskCount": GROUPS_PER_PIPELINE},
+            });
             millrace.submit(spec(&kafka, &topic, changes));
         }
         let groups = pipelines * GROUPS_PER_PIPELINE;

@@ -54,6 +54,11 @@ impl Offsets {
         self.iter().all(|(partition, offset)| other.get(partition).is_none_or(|wanted| offset >= wanted))
     }
 
+    /// For a map of lags.
+    pub fn sum(&self) -> i64 {
+        self.values().fold(0, |sum, lag| sum.saturating_add(*lag))
+    }
+
     pub fn same_partitions(&self, other: &Offsets) -> bool {
         self.keys().eq(other.keys())
     }

@@ -49,8 +49,8 @@ pub type Operations = Vec<(String, &'static str, Value)>;
 
 macro_rules! methods {
     ($($method:ident $filter:ident),*) => {
-        $(pub fn $method<T: 'static>(self, path: &str, handler: impl Handler<T, S>, reply: Shape, summary: &str) -> Self {
-            self.add((stringify!($method), MethodFilter::$filter), path, handler, reply, summary)
+        $(pub fn $method<T: 'static>(self, path: &str, call: impl Handler<T, S>, reply: Shape, summary: &str) -> Self {
+            self.add((stringify!($method), MethodFilter::$filter), path, call, reply, summary)
         })*
     };
 }
@@ -141,7 +141,11 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
 /// The schema of an object with these keys, of which the first `required` must be there.
 pub fn object(keys: &[(&str, Value)], required: usize) -> Value {
     let properties: Map<_, _> = keys.iter().map(|(key, schema)| ((*key).to_owned(), schema.clone())).collect();
-    json!({"type": "object", "properties": properties, "required": keys[..required].iter().map(|(key, _)| *key).collect::<Value>()})
+    json!({
+        "type": "object",
+        "properties": properties,
+        "required": keys[..required].iter().map(|(key, _)| *key).collect::<Value>(),
+    })
 }
 
 pub fn list_of(shape: Shape) -> Value {
@@ -152,10 +156,8 @@ pub fn document(operations: Operations) -> Value {
     let mut paths = json!({});
     operations.into_iter().for_each(|(path, method, operation)| paths[path][method] = operation);
     let error = json!({"application/json": {"schema": object(&[("error", Shape::Any.schema())], 0)}});
-    let description = format!(
-        "An error's text names its cause and the remedy. A body has at most {} MiB. An offset is always the next to read.",
-        MAX_BODY_BYTES >> 20
-    );
+    let description =
+        format!("An error's text names its cause and the remedy. A body has at most {} MiB.", MAX_BODY_BYTES >> 20);
     json!({
         "openapi": "3.0.3",
         "info": {"title": "millrace", "version": env!("CARGO_PKG_VERSION"), "description": description},

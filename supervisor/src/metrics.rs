@@ -60,7 +60,7 @@ fn progress(metrics: &mut Metrics, pipeline: &Pipeline, workers: &Workers, activ
         "For how long the oldest unread record has been seen.",
         lag.time.as_secs_f64(),
     );
-    let uncommitted = pipeline.behind(&pipeline.committed()).values().fold(0.0, |sum, lag| sum + *lag as f64);
+    let uncommitted = pipeline.behind(&pipeline.committed()).sum() as f64;
     gauge("millrace_pipeline_uncommitted_records", "Offsets beyond the committed ones.", uncommitted);
     for (partition, lag) in pipeline.behind(&position).iter().filter(|_| position.len() <= MOST_PARTITIONS) {
         let labels = [id[0], ("topic", &partition.topic), ("partition", &partition.number.to_string())];

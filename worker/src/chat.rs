@@ -39,14 +39,19 @@ pub fn routes(worker: Arc<Worker>) -> (Router, Operations) {
         .get("/status", |chat| view(chat, |runner| json!(runner.task.status())), Shape::Text, "What it is doing")
         .post("/pause", pause, Shape::Object, "Stop reading until it is resumed; gives its offsets")
         .post("/resume", resume, Shape::Plain, "Read on")
-        .get("/offsets/current", |chat| view(chat, |runner| shown(&runner.task, &runner.task.position())), Shape::Object, "Its offsets")
+        .get("/offsets/current", |chat| view(chat, |runner| shown(&runner.task, &runner.task.position())),
+            Shape::Object, "Its offsets")
         .get("/offsets/end", |chat| view(chat, end_offsets), Shape::Object, "The end of its newest sequence")
-        .post("/offsets/end", set_end_offsets, Shape::Object, "Propose an end for a paused task, and resume it").body(offsets)
+        .post("/offsets/end", set_end_offsets, Shape::Object, "Propose an end for a paused task, and resume it")
+            .body(offsets)
         .get("/checkpoints", |chat| view(chat, checkpoints), Shape::Object, "The start of each unpublished sequence")
-        .get("/time/start", |chat| view(chat, |runner| iso_moment(runner.task.report().started).into()), Shape::Text, "When it started")
+        .get("/time/start", |chat| view(chat, |runner| iso_moment(runner.task.report().started).into()), Shape::Text,
+            "When it started")
         .post("/stop", stop, Shape::Plain, "Quit without publishing")
-        .get("/rowStats", |chat| view(chat, |runner| runner.stats.row_stats(runner.task.report().totals)), Shape::Object, "Its row counts")
-        .get("/unparseableEvents", |chat| view(chat, |runner| runner.stats.unparseable_events()), Shape::List, "Its saved errors")
+        .get("/rowStats", |chat| view(chat, |runner| runner.stats.row_stats(runner.task.report().totals)),
+            Shape::Object, "Its row counts")
+        .get("/unparseableEvents", |chat| view(chat, |runner| runner.stats.unparseable_events()), Shape::List,
+            "Its saved errors")
         .get("/liveReports", |chat| view(chat, live_reports), Shape::Object, "Its counts and errors together")
         .under("/druid/worker/v1", "A worker")
         .post("/disable", |worker| switch(worker, true), Shape::Object, "Move its tasks to other workers")

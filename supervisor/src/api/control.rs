@@ -131,7 +131,15 @@ pub async fn reset(supervisor: Supervisor, Path(id): Path<String>, flags: Flags)
 }
 
 async fn preview(supervisor: &Supervisor, id: String, offsets: Option<Offsets>) -> Reply {
-    let entry = |Move { partition, kind, from, to, .. }: Move| json!({"kind": kind, "topic": partition.topic, "partition": partition.number, "from": from, "to": to});
+    let entry = |Move { partition, kind, from, to, .. }: Move| {
+        json!({
+            "kind": kind,
+            "topic": partition.topic,
+            "partition": partition.number,
+            "from": from,
+            "to": to,
+        })
+    };
     let moves = move |brain: &Brain| {
         let moves =
             if let Change::Move { moves, .. } = brain.pipeline(&id)?.reset(offsets)? { moves } else { Vec::new() };

@@ -33,7 +33,7 @@ fn glance(pipeline: &Pipeline, workers: &Workers) -> Value {
     let rates: Vec<f64> =
         gauges.samples.iter().rev().take(RATE_SAMPLES).map(|sample| sample.records_per_second).collect();
     let tasks = state.groups.values().flat_map(|group| &group.staff.tasks).filter(|task| workers.of(task).is_some());
-    let uncommitted = pipeline.behind(&pipeline.committed()).values().fold(0, |sum: i64, lag| sum.saturating_add(*lag));
+    let uncommitted = pipeline.behind(&pipeline.committed()).sum();
     let mut entry = status::summary(pipeline);
     let more = json!({
         "type": state.definition().document["type"],
@@ -59,7 +59,12 @@ pub async fn samples(supervisor: Supervisor, Path(id): Path<String>) -> Reply {
     let samples = supervisor.inspect(move |brain| Ok(brain.pipeline(&id)?.gauges().samples.clone())).await?;
     let entry = |Sample { at, records_per_second, lag }: &Sample| {
         let (records, seconds) = lag.map(|lag| (lag.records, lag.time.as_secs_f64())).unzip();
-        json!({"at": at.as_millis() as u64, "recordsPerSecond": records_per_second, "lagRecords": records, "lagSeconds": seconds})
+        json!({
+            "at": at.as_millis() as u64,
+            "recordsPerSecond": records_per_second,
+            "lagRecords": records,
+            "lagSeconds": seconds,
+        })
     };
     Ok(Json(samples.iter().map(entry).collect()))
 }

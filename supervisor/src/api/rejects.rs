@@ -55,7 +55,12 @@ async fn page(supervisor: Supervisor, id: String, from: u64, limit: u64) -> Page
 }
 
 fn entry(number: u64, reject: &Reject<'_>) -> serde_json::Value {
-    let header = |(name, value): &Header<'_>| json!({"name": String::from_utf8_lossy(name), "valueBase64": value.map(|value| BASE64_STANDARD.encode(value))});
+    let header = |(name, value): &Header<'_>| {
+        json!({
+            "name": String::from_utf8_lossy(name),
+            "valueBase64": value.map(|value| BASE64_STANDARD.encode(value)),
+        })
+    };
     json!({
         "id": number.to_string(),
         "topic": reject.topic,

@@ -113,7 +113,11 @@ pub async fn data_sources(supervisor: Supervisor, flags: Flags) -> Reply {
             || Refusal::Invalid(format!("there are over {MAX_NESTED_SEGMENTS} segments; use /metadata/segments"));
         room = room.checked_sub(entries.len()).ok_or_else(too_many)?;
         let segments: Value = entries.iter().map(|entry| describer.describe(entry, true)).collect();
-        found.push(json!({"name": source.name, "properties": {"created": iso(source.created_millis * 1000)}, "segments": segments}));
+        found.push(json!({
+            "name": source.name,
+            "properties": {"created": iso(source.created_millis * 1000)},
+            "segments": segments,
+        }));
     }
     Ok(Json(found.into()))
 }

@@ -168,7 +168,12 @@ pub async fn all_histories(supervisor: Supervisor, Query(Versions { count }): Qu
 
 async fn versions(supervisor: &Supervisor, id: &str, count: Option<u64>) -> Reply<Value> {
     let stored = supervisor.store.history(id, count.unwrap_or(MOST_VERSIONS).min(MOST_VERSIONS)).await?;
-    let entry = |(millis, document): &(i64, Value)| json!({"spec": in_both_layouts(document, false), "version": iso(millis * 1000)});
+    let entry = |(millis, document): &(i64, Value)| {
+        json!({
+            "spec": in_both_layouts(document, false),
+            "version": iso(millis * 1000),
+        })
+    };
     Ok(stored.iter().map(entry).collect())
 }
 

@@ -110,7 +110,7 @@ fn payload(pipeline: &Pipeline, workers: &Workers) -> Value {
         "latestOffsets": latest.to_druid(keys),
         "minimumLag": minimum_lag.to_druid(keys),
         // Unknown is not zero: a script that waits for no lag must not go on before Kafka has answered.
-        "aggregateLag": (!minimum_lag.is_empty()).then(|| minimum_lag.values().fold(0, |sum: i64, lag| sum.saturating_add(*lag))),
+        "aggregateLag": (!minimum_lag.is_empty()).then(|| minimum_lag.sum()),
         "offsetsLastUpdated": pipeline.survey().map(|(surveyed, _)| iso_moment(surveyed)),
         "recentErrors": pipeline.past_problems().chain(pipeline.problems()).map(recent_error).collect::<Value>(),
         "warnings": pipeline.warnings(workers),

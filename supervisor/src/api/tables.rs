@@ -102,7 +102,14 @@ pub async fn rebuild(supervisor: Supervisor, Path(name): Path<String>) -> Reply 
 }
 
 pub async fn columns(supervisor: Supervisor, Path(name): Path<String>) -> Reply {
-    let entry = |Column { field_id, name, dimension }: &Column| json!({"id": field_id, "name": name, "type": dimension.kind, "field": dimension.name});
+    let entry = |Column { field_id, name, dimension }: &Column| {
+        json!({
+            "id": field_id,
+            "name": name,
+            "type": dimension.kind,
+            "field": dimension.name,
+        })
+    };
     Ok(Json(supervisor.store.columns(&name).await?.columns().iter().map(entry).collect()))
 }
 

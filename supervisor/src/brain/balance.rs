@@ -1,6 +1,7 @@
 //! Evening out the workers' load, one task at a time.
 //!
-//! For a task that is to move, another replica starts elsewhere, and the old one reads on until the new one has caught up.
+//! For a task that is to move, another replica starts elsewhere, and the old one reads on until the new one has
+//! caught up.
 
 use std::time::Duration;
 

@@ -80,7 +80,7 @@ impl Pipeline {
     /// `None` until Kafka has answered.
     pub fn lag(&self, position: &Offsets, now: Moment) -> Option<Lag> {
         let behind = Some(self.behind(position)).filter(|behind| !behind.is_empty())?;
-        let records = behind.values().fold(0, |sum: i64, lag| sum.saturating_add(*lag));
+        let records = behind.sum();
         let oldest = self.gauges.unreached.iter().find(|(_, ends)| records > 0 && !position.reaches(ends));
         Some(Lag { records, time: oldest.map_or(Duration::ZERO, |(seen, _)| now.saturating_sub(*seen)) })
     }

@@ -77,7 +77,7 @@ impl Pipeline {
         let (now, begins) = (step.now, self.defined_since + scaler.start_delay);
         if now >= begins.max(self.scaling.sampled + scaler.sample_every) && self.survey_error.is_none() {
             let lags = self.behind(&self.position());
-            let sum = lags.values().fold(0, |sum: i64, lag| sum.saturating_add(*lag));
+            let sum = lags.sum();
             let lag = match scaler.aggregate {
                 LagAggregate::Sum => Some(sum).filter(|_| !lags.is_empty()),
                 LagAggregate::Max => lags.values().copied().max(),

@@ -41,27 +41,17 @@ impl Litter {
         follower: Follower,
         grace: Duration,
     ) -> Result<usize> {
-        let outcome = self.delete_and_note(storage, keeper, follower, grace).await;
-        if matches!(outcome, Err(Trouble::Damaged(_))) && follower != Follower::Outside {
-            keeper.ask_to_rebuild(follower);
-        }
-        outcome
-    }
-
-    async fn delete_and_note(
-        &mut self,
-        storage: &Storage,
-        keeper: &Keeper,
-        follower: Follower,
-        grace: Duration,
-    ) -> Result<usize> {
         let mut deleted = 0;
         if let Some(noted) = self.noted.take_if(|noted| now().saturating_sub(noted.at) >= grace) {
             deleted = noted.delete().await.inspect_err(|_| self.view = Weak::new())?;
         }
         let is_new = |view: &Arc<View>| self.noted.is_none() && !Weak::ptr_eq(&self.view, &Arc::downgrade(view));
         if let Some(view) = keeper.progress(follower).view.filter(is_new) {
-            self.noted = Some(Noted::of(&view, Shelf::new(storage, &keeper.name, view.metadata.uuid())).await?);
+            let noted = Noted::of(&view, Shelf::new(storage, &keeper.name, view.metadata.uuid())).await;
+            if matches!(noted, Err(Trouble::Damaged(_))) && follower != Follower::Outside {
+                keeper.ask_to_rebuild(follower);
+            }
+            self.noted = Some(noted?);
             self.view = Arc::downgrade(&view);
         }
         Ok(deleted)

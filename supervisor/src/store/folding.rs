@@ -69,8 +69,8 @@ async fn store(tx: &mut Tx, pipeline: &str, runs: &[Vec<&SequenceEntry>]) -> Res
             counts += member.counts;
             (folded, pause) = (folded + member.folded, pause.max(member.pause_millis));
         }
-        let widen = "UPDATE sequences SET first_revision = $3, start_offsets = $4, counts = $5, folded = $6, pause_ms = $7 \
-                     WHERE pipeline = $1 AND revision = $2 AND folded = $8";
+        let widen = "UPDATE sequences SET first_revision = $3, start_offsets = $4, counts = $5, folded = $6, \
+                     pause_ms = $7 WHERE pipeline = $1 AND revision = $2 AND folded = $8";
         let (start, counts) = (json(&first.start), json(&counts));
         let values = params![pipeline, last.revision, first.first_revision, start, counts, folded, pause, last.folded];
         let delete = "DELETE FROM sequences WHERE pipeline = $1 AND revision IN (VALUES {rows})";

@@ -31,8 +31,8 @@ impl Store {
         limit: u64,
     ) -> Result<Vec<Kin>> {
         let all = "SELECT pipeline, era, shape, content, chunk_start, chunk_end FROM files \
-                   WHERE data_source = $1 AND state = 'live' AND byte_count < $2 AND row_count < $3 AND generation < $4 \
-                   GROUP BY pipeline, era, shape, content, chunk_start, chunk_end \
+                   WHERE data_source = $1 AND state = 'live' AND byte_count < $2 AND row_count < $3 \
+                   AND generation < $4 GROUP BY pipeline, era, shape, content, chunk_start, chunk_end \
                    HAVING COUNT(CASE WHEN added_ms <= $5 THEN 1 END) >= $6 OR (COUNT(*) > 1 AND MAX(added_ms) < $7) \
                    ORDER BY COUNT(*) DESC LIMIT $8";
         let values = params![
@@ -51,9 +51,9 @@ impl Store {
     /// Those of the lowest generations first.
     pub async fn small_files(&self, data_source: &str, of: &Kin, small: Small, limit: u64) -> Result<Vec<FileEntry>> {
         let all = "SELECT * FROM files \
-                   WHERE data_source = $1 AND state = 'live' AND byte_count < $2 AND row_count < $3 AND generation < $4 \
-                   AND pipeline = $5 AND era = $6 AND shape = $7 AND content = $8 AND chunk_start = $9 AND chunk_end = $10 \
-                   ORDER BY generation, number LIMIT $11";
+                   WHERE data_source = $1 AND state = 'live' AND byte_count < $2 AND row_count < $3 \
+                   AND generation < $4 AND pipeline = $5 AND era = $6 AND shape = $7 AND content = $8 \
+                   AND chunk_start = $9 AND chunk_end = $10 ORDER BY generation, number LIMIT $11";
         let chunk = of.content.chunk().unwrap_or_default();
         let sizes = params![data_source, small.bytes, small.rows, MOST_GENERATIONS];
         let kin = params![&of.pipeline, of.era, &of.shape, of.content.name(), chunk.start, chunk.end, limit];
@@ -62,7 +62,8 @@ impl Store {
 
     /// A pipeline's uid, and the metrics of a version of its spec if that rolls up.
     pub async fn merging_rules(&self, pipeline: &str, version: u64) -> Result<(String, Option<Vec<Aggregate>>)> {
-        let one = "SELECT p.uid, s.rollup FROM specs s JOIN pipelines p ON p.id = s.pipeline WHERE p.id = $1 AND s.version = $2";
+        let one = "SELECT p.uid, s.rollup FROM specs s JOIN pipelines p ON p.id = s.pipeline \
+                   WHERE p.id = $1 AND s.version = $2";
         let row = self
             .rows(one, params![pipeline, version])
             .await?

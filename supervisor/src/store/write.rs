@@ -51,7 +51,8 @@ impl Writer<'_> {
     async fn claim(&mut self, uid: &str) -> Result<()> {
         let claim = match self.revision {
             1 => {
-                "INSERT INTO pipelines VALUES ($1, $2, $3, '', 0, 0, '{\"topics\":{}}', 0, 0, NULL) ON CONFLICT DO NOTHING"
+                "INSERT INTO pipelines VALUES ($1, $2, $3, '', 0, 0, '{\"topics\":{}}', 0, 0, NULL) \
+                 ON CONFLICT DO NOTHING"
             }
             _ => "UPDATE pipelines SET revision = $3 WHERE id = $1 AND uid = $2 AND revision = $3 - 1",
         };
@@ -100,7 +101,8 @@ impl Writer<'_> {
             let sealed = "UPDATE sequences SET state = 'abandoned' \
                           WHERE pipeline = $1 AND group_no = $2 AND state = 'sealed'";
             run(tx, sealed, params![id, *group]).await?;
-            let open = "UPDATE task_groups SET open_sequence = NULL, resets = resets + 1 WHERE pipeline = $1 AND group_no = $2";
+            let open = "UPDATE task_groups SET open_sequence = NULL, resets = resets + 1 \
+                        WHERE pipeline = $1 AND group_no = $2";
             run(tx, open, params![id, *group]).await?;
         }
         Ok(())
@@ -186,8 +188,8 @@ impl Writer<'_> {
                 newest.get(partition).copied()
             ]
         });
-        let advance = "WITH r (pipeline, topic, partition_no, start_at, end_at, anchor, epoch, newest) AS (VALUES {rows}) \
-                       UPDATE offsets AS o SET committed = r.end_at, \
+        let advance = "WITH r (pipeline, topic, partition_no, start_at, end_at, anchor, epoch, newest) \
+                       AS (VALUES {rows}) UPDATE offsets AS o SET committed = r.end_at, \
                            anchor = COALESCE(r.anchor, o.anchor), leader_epoch = COALESCE(r.epoch, o.leader_epoch), \
                            newest = CASE WHEN r.newest < o.newest THEN o.newest ELSE COALESCE(r.newest, o.newest) END \
                        FROM r WHERE o.pipeline = r.pipeline AND o.topic = r.topic \
