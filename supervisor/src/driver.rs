@@ -170,18 +170,18 @@ impl Driver {
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                            _ = ticks.tick() => {
-             self.step(Event::Tick);
-             self.log_workers();
+                _ = ticks.tick() => {
+                    self.step(Event::Tick);
+                    self.log_workers();
+                }
+                Some(outcome) = self.under_way.join_next() => {
+                    outcome.expect("effects do not panic").into_iter().for_each(|event| self.step(event));
+                }
+                Some(message) = self.inbox.recv() => match message {
+                    Message::Event(event) => self.step(event),
+                    Message::With(act) => act(&mut self),
+                },
             }
-                            Some(outcome) = self.under_way.join_next() => {
-                                outcome.expect("effects do not panic").into_iter().for_each(|event| self.step(event));
-                            }
-                            Some(message) = self.inbox.recv() => match message {
-                                Message::Event(event) => self.step(event),
-                                Message::With(act) => act(&mut self),
-                            },
-                        }
             self.watchers.retain_mut(|watcher| !watcher(&self.brain));
         }
     }
