@@ -14,13 +14,14 @@ mod support;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use support::{Kafka, Millrace, Process, SERVICE, mirror_spec};
+use support::{Kafka, Millrace, PEERS, Process, mirror_spec};
 
 const PARTITIONS: i32 = 4;
 
 fn main() {
     let rows = std::env::var("BENCH_ROWS").map_or(5_000_000, |text| text.parse::<i64>().unwrap());
-    assert!(Command::new(SERVICE).args(["install", "peers"]).status().unwrap().success());
+    support::install();
+    support::install_peer("mirror-maker");
     let ((source, _one), (target, _other), mut edits) = (Kafka::own(), Kafka::own(), edits::Edits::new(1));
     let (topic, copy) = (source.topic(PARTITIONS), target.topic(PARTITIONS));
     source.send(
@@ -40,12 +41,11 @@ fn main() {
     millrace.flush();
     assert!(millrace.command(&["verify", "events"]).0);
 
-    let (folder, mut peer) = (millrace.folder.path(), Command::new(SERVICE));
-    let port = |kafka: &Kafka| kafka.servers.rsplit(':').next().unwrap().to_owned();
+    let (folder, mut peer) = (millrace.folder.path(), Command::new(PEERS));
     peer.arg("mirror-maker").arg(folder.join("peer")).args([
-        port(&source),
-        port(&target),
-        target.topic_with(&topic, PARTITIONS, &[]),
+        &source.servers,
+        &target.servers,
+        &target.topic_with(&topic, PARTITIONS, &[]),
     ]);
     let theirs = measure("MirrorMaker 2", &Process::start(peer, &folder.join("peer.log")), &target, &topic, rows);
     println!(

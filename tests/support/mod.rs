@@ -22,6 +22,15 @@ pub fn install() {
     assert!(std::process::Command::new(SERVICE).arg("install").status().unwrap().success());
 }
 
+/// The script that fetches and runs the systems that the benchmarks compare with.
+#[allow(dead_code)]
+pub const PEERS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/bench/peers/run");
+
+#[allow(dead_code)]
+pub fn install_peer(name: &str) {
+    assert!(std::process::Command::new(PEERS).args(["install", name]).status().unwrap().success());
+}
+
 /// A number that an environment variable may change.
 pub fn setting(name: &str, default: i64) -> i64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())

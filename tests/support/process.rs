@@ -115,9 +115,9 @@ impl Drop for Process {
     }
 }
 
-/// User and system time from a process's `stat` file, where Linux counts in hundredths of a second.
+/// User and system time of a process and its ended children, from a `stat` file, which counts hundredths of a second.
 #[allow(dead_code, reason = "for the benchmarks")]
 pub fn cpu_seconds(stat: &str) -> f64 {
     let after_name = stat.rsplit(')').next().unwrap().split_whitespace();
-    after_name.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+    after_name.skip(11).take(4).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
 }

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Sourced by the scripts that fetch other projects' programs: where those are kept, and how Java's get there.
+
+tools=${MILLRACE_TEST_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/millrace/tools}
+
+checksum() {
+    sha256sum | cut -c 1-16
+}
+
+# Copies Maven artifacts with all their dependencies into a folder named after the first.
+# Each is GROUP:NAME:VERSION or GROUP:NAME:VERSION:CLASSIFIER. After --alone, the dependencies are left out.
+fetch_jars() {
+    local exclusion=
+    if [ "$1" = --alone ]; then
+        exclusion='<exclusions><exclusion><groupId>*</groupId><artifactId>*</artifactId></exclusion></exclusions>'
+        shift
+    fi
+    local folder=$tools/${1//:/-} artifact group name version classifier
+    [ ! -e "$folder/complete" ] || return 0
+    echo "Fetching $1"
+    mkdir -p "$folder"
+    {
+        echo '<project><modelVersion>4.0.0</modelVersion>'
+        echo '<groupId>millrace</groupId><artifactId>tools</artifactId><version>0</version><dependencies>'
+        for artifact in "$@"; do
+            IFS=: read -r group name version classifier <<<"$artifact"
+            echo "<dependency><groupId>$group</groupId><artifactId>$name</artifactId><version>$version</version>"
+            echo "${classifier:+<classifier>$classifier</classifier>}$exclusion</dependency>"
+        done
+        echo '</dependencies></project>'
+    } >"$folder/pom.xml"
+    mvn --quiet --batch-mode --file "$folder/pom.xml" dependency:copy-dependencies -DoutputDirectory="$folder"
+    touch "$folder/complete"
+}
