@@ -1,0 +1,7 @@
+//! The measurements. Each prints its figures, and then their ratios beside the targets.
+
+pub mod compare;
+pub mod idle;
+pub mod lag;
+pub mod replicas;
+pub mod scaling;
