@@ -31,9 +31,7 @@ impl Client {
     }
 
     pub fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
-        let mut url = self.server.clone();
-        url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(path);
-        self.http.request(method, url).timeout(TIMEOUT)
+        self.http.request(method, millrace_common::http::under(&self.server, path)).timeout(TIMEOUT)
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {

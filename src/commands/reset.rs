@@ -36,7 +36,7 @@ pub async fn reset(Reset { id, to_time, offsets, yes, server }: Reset) -> Result
     let preview: Value = client.send(request().query(&[("dryRun", true)])).await?;
     eprintln!("{}", describe(&Vec::<Move>::deserialize(&preview["moves"])?));
     if !yes {
-        eprint!("Reset {id}? A running pipeline commits on until you answer. [y/N] ");
+        eprint!("Reset {id}? If it is running, it goes on committing until you answer. [y/N] ");
         let mut answer = String::new();
         let _ = std::io::stdin().lock().take(100).read_line(&mut answer);
         if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {

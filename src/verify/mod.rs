@@ -72,7 +72,7 @@ fn print(findings: &Findings) {
     if findings.deleted_rows > 0 {
         let rows = findings.deleted_rows;
         say(format_args!(
-            "{rows} of these were deleted on purpose, so their sequences are checked only by their counts"
+            "{rows} of these were deleted on purpose, so their sequences are checked only by their counts, not against Kafka"
         ));
     }
     findings.gaps.iter().for_each(|gap| say(format_args!("recorded gap: {gap}")));

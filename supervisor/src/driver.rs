@@ -23,7 +23,7 @@ use crate::surveyor::Surveyor;
 use crate::tables::Tables;
 use crate::{Config, echo};
 
-const TICK: Duration = Duration::from_millis(100);
+const TICK: Duration = Duration::from_millis(250);
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The API's handle on the active supervisor. Once it has stepped down, every call is refused.

@@ -9,6 +9,7 @@ use millrace_common::kafka::Client;
 use millrace_common::offsets::Offsets;
 use millrace_common::spec::Connection;
 use millrace_common::time::{Moment, now};
+use tokio::task::spawn_blocking;
 
 use crate::brain::{Brain, Pipeline};
 use crate::driver::Active;
@@ -47,14 +48,17 @@ pub async fn run(active: &Active) -> Infallible {
         tokio::time::sleep(LOOK_EVERY).await;
         let all = active.inspect(|brain: &Brain| Ok(brain.pipelines().filter_map(wanted).collect::<Vec<_>>())).await;
         let mut before = std::mem::take(&mut echoes);
-        let copies = all.unwrap_or_default().into_iter().map(|(id, wanted)| {
-            let echo = before.remove(&id).unwrap_or_default();
-            tokio::task::spawn_blocking(move || (id, echo.copy(wanted)))
-        });
+        let mut copies = Vec::new();
+        for (id, wanted) in all.unwrap_or_default() {
+            match before.remove(&id).unwrap_or_default() {
+                echo if echo.is_due(&wanted) => copies.push(spawn_blocking(move || (id, echo.copy(wanted)))),
+                echo => drop(echoes.insert(id, echo)),
+            }
+        }
         echoes.extend(futures::future::join_all(copies).await.into_iter().flatten());
         if !before.is_empty() {
             // Dropping a client can block.
-            tokio::task::spawn_blocking(move || drop(before));
+            spawn_blocking(move || drop(before));
         }
         let troubles = echoes.iter().filter_map(|(id, echo)| Some((id.clone(), echo.trouble.clone()?)));
         *active.echo_troubles.0.lock().unwrap_or_else(PoisonError::into_inner) = troubles.collect();
@@ -69,12 +73,13 @@ fn wanted(pipeline: &Pipeline) -> Option<(String, Wanted)> {
 }
 
 impl Echo {
+    fn is_due(&self, wanted: &Wanted) -> bool {
+        let is_sent = self.sent.as_ref().is_some_and(|(sent, at)| sent == wanted && now() < *at + REPEAT_EVERY);
+        !is_sent && !wanted.offsets.is_empty()
+    }
+
     /// Blocks.
     fn copy(mut self, wanted: Wanted) -> Echo {
-        let is_sent = self.sent.as_ref().is_some_and(|(sent, at)| *sent == wanted && now() < *at + REPEAT_EVERY);
-        if is_sent || wanted.offsets.is_empty() {
-            return self;
-        }
         let known =
             self.client.take().filter(|(connection, _)| *connection == wanted.connection).map(|(_, client)| client);
         let sent = known.map_or_else(|| Client::new(&wanted.connection.properties()?), Ok).and_then(|client| {

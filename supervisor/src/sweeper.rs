@@ -13,13 +13,13 @@ use futures::{StreamExt, TryStreamExt};
 use millrace_common::merge::MergeId;
 use millrace_common::names::slug;
 use millrace_common::storage::Owner;
-use millrace_common::time::Interval;
+use millrace_common::time::{Interval, millis_ago};
 use object_store::path::Path;
 use tracing::{info, warn};
 
 use crate::driver::Active;
 use crate::lake::litter::Litter;
-use crate::lake::{Keeper, Trouble, millis_ago};
+use crate::lake::{Keeper, Trouble};
 use crate::store::{FileState, Follower, Selection};
 
 const BATCH: usize = 1000;

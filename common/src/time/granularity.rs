@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::calendar::{self, DAY, HOUR, MINUTE, SECOND, STORABLE};
-use super::{Period, Zone};
+use super::{Period, TimestampFormat, Zone};
 
 /// `[start, end)` in microseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -15,6 +15,21 @@ pub struct Interval {
 }
 
 impl Interval {
+    /// Two times, or one and a period on either side. Druid writes eternity with years of many digits.
+    pub fn parse(text: &str) -> Option<Interval> {
+        let (start, end) = text.split_once('/')?;
+        let time = |text: &str| match text.split_once('-') {
+            Some(("", _)) => Some(i64::MIN),
+            Some((year, _)) if year.len() > 4 && year.bytes().all(|byte| byte.is_ascii_digit()) => Some(i64::MAX),
+            _ => TimestampFormat::Iso.text(text).ok(),
+        };
+        let shifted = |from: &str, period: &str, count| {
+            Period::parse(period)?.shift(TimestampFormat::Iso.text(from).ok()?, count, &Zone::UTC)
+        };
+        let first = time(start).or_else(|| shifted(end, start, -1))?;
+        Some(Interval { start: first, end: time(end).or_else(|| shifted(start, end, 1))? })
+    }
+
     pub fn contains(self, micros: i64) -> bool {
         self.start <= micros && micros < self.end
     }

@@ -27,6 +27,15 @@ pub fn now() -> Moment {
     START.0 + START.1.elapsed()
 }
 
+/// The time `age` ago, in milliseconds since 1970.
+pub fn millis_ago(age: Duration) -> i64 {
+    now_millis().saturating_sub(age.as_millis().try_into().unwrap_or(i64::MAX))
+}
+
+pub fn now_millis() -> i64 {
+    now().as_millis() as i64
+}
+
 pub fn iso_moment(moment: Moment) -> String {
     iso(moment.as_micros() as i64)
 }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use millrace_common::names::quote;
 use millrace_common::spec::{Object, Result};
-use millrace_common::time::{Period, TimestampFormat, Zone};
+use millrace_common::time::Interval;
 use serde_json::Value as Json;
 
 use super::{Truth, order};
@@ -75,7 +75,8 @@ pub fn read(kind: &str, spec: &Object<'_>) -> Result<Test> {
         }
         "interval" => {
             let parse = |text: &str| {
-                interval(text)
+                Interval::parse(text)
+                    .map(|Interval { start, end }| start..end)
                     .ok_or_else(|| spec.error("intervals", format!("has {}; write start/end in ISO 8601", quote(text))))
             };
             let intervals = spec.strings("intervals")?.into_iter().map(parse).collect::<Result<Vec<_>>>()?;
@@ -226,18 +227,4 @@ pub fn search(query: &Object<'_>) -> Result<Search> {
         let text = fold(text);
         Ok(wanted.iter().all(|part| text.contains(part)))
     }))
-}
-
-/// Two times, or one and a period. Druid writes eternity with years of many digits.
-fn interval(text: &str) -> Option<std::ops::Range<i64>> {
-    let (start, end) = text.split_once('/')?;
-    let time = |text: &str| match text.split_once('-') {
-        Some(("", _)) => Some(i64::MIN),
-        Some((year, _)) if year.len() > 4 && year.bytes().all(|byte| byte.is_ascii_digit()) => Some(i64::MAX),
-        _ => TimestampFormat::Iso.text(text).ok(),
-    };
-    let shifted = |from: &str, period: &str, count| {
-        Period::parse(period)?.shift(TimestampFormat::Iso.text(from).ok()?, count, &Zone::UTC)
-    };
-    Some(time(start).or_else(|| shifted(end, start, -1))?..time(end).or_else(|| shifted(start, end, 1))?)
 }

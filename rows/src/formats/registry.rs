@@ -7,7 +7,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use millrace_common::access;
-use millrace_common::http::causes;
+use millrace_common::http::{causes, under};
 use millrace_common::names::quote;
 use millrace_common::spec::{Object, Result, pem, read_settings, shown_key};
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
@@ -222,7 +222,7 @@ impl Registry {
         let main = match self.entry(base, &["schemas", by, &id.to_string()], &mut room).await {
             // Any garbage that starts with the byte 1 looks like a GUID's frame, and older registries have no such route.
             Err(Miss::NoRoute(_)) if by == "guids" => {
-                self.get(address(base, &["schemas", "types"]), &mut room).await?;
+                self.get(under(base, &["schemas", "types"]), &mut room).await?;
                 return Err(Miss::Unknown(format!("is a GUID, and {self} has none")));
             }
             other => other?,
@@ -244,7 +244,7 @@ impl Registry {
     }
 
     async fn entry(&self, base: &Url, path: &[&str], room: &mut usize) -> std::result::Result<Entry, Miss> {
-        let mut url = address(base, path);
+        let mut url = under(base, path);
         if path[0] == "subjects" {
             url.query_pairs_mut().append_pair("deleted", "true");
         }
@@ -281,10 +281,4 @@ impl Registry {
             status => Err(Miss::Outage(format!("it answers {status} for {}", quote(&path)))),
         }
     }
-}
-
-fn address(base: &Url, path: &[&str]) -> Url {
-    let mut url = base.clone();
-    url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(path);
-    url
 }

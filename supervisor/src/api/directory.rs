@@ -5,7 +5,7 @@ use millrace_common::routes::Shape::{Any, Flag, Integer, List, Number, Object, P
 use millrace_common::routes::{Routes, list_of, object};
 use serde_json::{Value, json};
 
-use super::segments::{ALL, UNUSE, USE};
+use super::marking::{self, ALL, UNUSE, USE};
 use super::{catalog, control, ledger, overview, rejects, sampler, segments, specs, status, tables, tasks, trace};
 use crate::state::Mode;
 
@@ -106,20 +106,20 @@ fn coordinator(routes: Routes) -> Routes {
             .query("datasources", Text, "Once for each")
         .under("/druid/coordinator/v1/datasources", "Segments")
         .get("", segments::data_sources, List, "Those with used segments")
-        .delete("/{name}", |at, Path(name)| segments::mark(at, name, vec![ALL], UNUSE), Object,
+        .delete("/{name}", |at, Path(name)| marking::mark(at, name, vec![ALL], UNUSE), Object,
             "Mark all its segments unused")
-        .post("/{name}", |at, Path(name)| segments::mark(at, name, vec![ALL], USE), Object,
+        .post("/{name}", |at, Path(name)| marking::mark(at, name, vec![ALL], USE), Object,
             "Mark all its segments used")
         .get("/{name}/segments", segments::list, List, "Its used segments").query("full", Flag, FULL)
         .get("/{name}/segments/{segment}", segments::one, Object, "One segment")
-        .delete("/{name}/segments/{segment}", |at, path| segments::mark_one(at, path, UNUSE), Object, "Mark it unused")
-        .post("/{name}/segments/{segment}", |at, path| segments::mark_one(at, path, USE), Object, "Mark it used")
+        .delete("/{name}/segments/{segment}", |at, path| marking::mark_one(at, path, UNUSE), Object, "Mark it unused")
+        .post("/{name}/segments/{segment}", |at, path| marking::mark_one(at, path, USE), Object, "Mark it used")
         .get("/{name}/intervals", segments::intervals, List, "The time chunks that have used segments")
-        .delete("/{name}/intervals/{interval}", segments::destroy, Plain, "Delete the unused segments within")
-        .post("/{name}/markUnused", |at, path, body| segments::mark_listed(at, path, body, UNUSE), Object,
+        .delete("/{name}/intervals/{interval}", marking::destroy, Plain, "Delete the unused segments within")
+        .post("/{name}/markUnused", |at, path, body| marking::mark_listed(at, path, body, UNUSE), Object,
             "Take segments out of the table")
             .body(listed())
-        .post("/{name}/markUsed", |at, path, body| segments::mark_listed(at, path, body, USE), Object,
+        .post("/{name}/markUsed", |at, path, body| marking::mark_listed(at, path, body, USE), Object,
             "Put segments back")
             .body(listed())
 }

@@ -5,6 +5,7 @@ mod control;
 mod directory;
 mod internal;
 mod ledger;
+mod marking;
 mod overview;
 mod paging;
 mod rejects;

@@ -42,7 +42,8 @@ async fn page(supervisor: Supervisor, id: String, from: u64, limit: u64) -> Page
             first += rows;
             continue;
         }
-        let columns = ["topic", "partition", "offset", "timestamp", "key", "value", "headers", "error", "stored"];
+        let schema = rejects::schema();
+        let columns: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
         let batches = reader.read(row_group, &columns).await.map_err(unreadable)?;
         let numbered = (first..).zip(batches.iter().filter_map(rejects::read).flatten());
         // Whole row groups would hold too much as JSON; single pages would read each one too often.

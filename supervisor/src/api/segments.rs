@@ -1,7 +1,6 @@
-//! Druid's coordinator routes: listing segments, and marking them unused or used.
+//! Druid's coordinator routes that list segments.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::Json;
 use axum::body::Bytes;
@@ -10,18 +9,14 @@ use axum::response::Response;
 use millrace_common::http::parse_body;
 use millrace_common::names::quote;
 use millrace_common::protocol::Refusal;
-use millrace_common::time::{Interval, Period, TimestampFormat, Zone, iso};
-use serde::Deserialize;
+use millrace_common::time::{Interval, iso};
 use serde_json::{Value, json};
 
 use super::paging::Paging;
 use super::{Flags, Reply, Supervisor, tables};
-use crate::store::{DataSource, FileEntry, FileState, Marking, Selection};
+use crate::store::{DataSource, FileEntry, FileState};
 
-pub const UNUSE: Marking = (FileState::Live, FileState::Unused);
-pub const ALL: Selection = Selection::Within(ALL_TIME);
-pub const USE: Marking = (FileState::Unused, FileState::Live);
-const ALL_TIME: Interval = Interval { start: i64::MIN, end: i64::MAX };
+pub(super) const ALL_TIME: Interval = Interval { start: i64::MIN, end: i64::MAX };
 /// In a reply that is built whole.
 const MAX_NESTED_SEGMENTS: usize = 20_000;
 const MAX_LISTED: usize = 1000;
@@ -178,7 +173,7 @@ pub async fn of_many(supervisor: Supervisor, Query(pairs): Query<Vec<(String, St
     stream(supervisor, &names, FileState::Live, vec![ALL_TIME], true).await
 }
 
-async fn find(supervisor: &Supervisor, source: &DataSource, segment: &str) -> Reply<Option<FileEntry>> {
+pub(super) async fn find(supervisor: &Supervisor, source: &DataSource, segment: &str) -> Reply<Option<FileEntry>> {
     let found = supervisor.store.segment(&source.name, number(segment).unwrap_or(0)).await?;
     Ok(found.filter(|entry| id(source, entry) == segment))
 }
@@ -203,77 +198,14 @@ pub async fn intervals(supervisor: Supervisor, Path(name): Path<String>) -> Repl
     Ok(Json(supervisor.store.chunks(&name).await?.iter().map(Interval::to_string).collect()))
 }
 
-fn at_most(texts: Vec<String>) -> Reply<Vec<String>> {
+pub(super) fn at_most(texts: Vec<String>) -> Reply<Vec<String>> {
     let too_many = Refusal::Invalid(format!("the list has over {MAX_LISTED} entries; send it in parts"));
     if texts.len() <= MAX_LISTED { Ok(texts) } else { Err(too_many) }
 }
 
-/// Two times, or a time and a period on either side. In a path `_` stands for the slash.
+/// In a path `_` stands for the slash.
 pub fn interval(text: &str) -> Reply<Interval> {
-    let time = |text: &str| TimestampFormat::Iso.text(text).ok();
-    let shifted = |from, period, count| Period::parse(period)?.shift(time(from)?, count, &Zone::UTC);
-    let found = text.split_once(['/', '_']).and_then(|(start, end)| {
-        let (first, last) =
-            (time(start).or_else(|| shifted(end, start, -1))?, time(end).or_else(|| shifted(start, end, 1))?);
-        (first <= last).then_some(Interval { start: first, end: last })
-    });
+    let slashed = if text.contains('/') { text.to_owned() } else { text.replacen('_', "/", 1) };
+    let found = Interval::parse(&slashed).filter(|found| found.start <= found.end);
     found.ok_or_else(|| Refusal::Invalid(format!("{} is no interval; write it as 2024-03-05/2024-03-06", quote(text))))
-}
-
-pub async fn mark(supervisor: Supervisor, name: String, selections: Vec<Selection>, marking: Marking) -> Reply {
-    tables::known(&supervisor, &name).await?;
-    let mut changed = 0;
-    for selection in selections {
-        changed += supervisor.store.mark(supervisor.epoch, &name, selection, marking).await?;
-    }
-    supervisor.lake.nudge(&name);
-    // The change stands, whether or not the table shows it by then.
-    let _ = tokio::time::timeout(Duration::from_secs(10), tables::readable(&supervisor, &name)).await;
-    Ok(Json(json!({"numChangedSegments": changed})))
-}
-
-async fn mark_ids(supervisor: Supervisor, name: String, segments: &[String], marking: Marking) -> Reply {
-    let ((source, _), mut selections) = (tables::known(&supervisor, &name).await?, Vec::new());
-    for segment in segments {
-        selections.extend(find(&supervisor, &source, segment).await?.map(|entry| Selection::Segment(entry.number)));
-    }
-    mark(supervisor, name, selections, marking).await
-}
-
-pub async fn mark_one(
-    supervisor: Supervisor,
-    Path((name, segment)): Path<(String, String)>,
-    marking: Marking,
-) -> Reply {
-    let Json(reply) = mark_ids(supervisor, name, &[segment], marking).await?;
-    Ok(Json(json!({"segmentStateChanged": reply["numChangedSegments"] != 0})))
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Listed {
-    interval: Option<String>,
-    segment_ids: Option<Vec<String>>,
-    versions: Option<Vec<String>>,
-}
-
-pub async fn mark_listed(supervisor: Supervisor, Path(name): Path<String>, body: Bytes, marking: Marking) -> Reply {
-    let Listed { interval: text, segment_ids, versions } = parse_body(&body)?;
-    match (text, segment_ids.filter(|ids| !ids.is_empty())) {
-        (Some(text), None) => {
-            let (within, version) =
-                (interval(&text)?, iso(tables::known(&supervisor, &name).await?.0.created_millis * 1000));
-            let selection =
-                versions.is_none_or(|listed| listed.contains(&version)).then_some(Selection::Within(within));
-            mark(supervisor, name, selection.into_iter().collect(), marking).await
-        }
-        (None, Some(ids)) => mark_ids(supervisor, name, &at_most(ids)?, marking).await,
-        _ => Err(Refusal::Invalid("the body must have either an interval or a list of segmentIds".into())),
-    }
-}
-
-/// Their objects go once no snapshot has them and the grace period has passed.
-pub async fn destroy(supervisor: Supervisor, Path((name, text)): Path<(String, String)>) -> Reply<()> {
-    let selection = Selection::Within(interval(&text)?);
-    mark(supervisor, name, vec![selection], (FileState::Unused, FileState::Expired)).await.map(drop)
 }

@@ -129,7 +129,7 @@ impl Pipeline {
                 return Err(invalid(format!("{partition} is readable up to {end}, not {offset}; give at most {end}")));
             }
         }
-        Ok(self.cut(number, request.offsets, request.reason, Duration::ZERO))
+        Ok(self.cut(number, request.offsets, request.reason, Duration::ZERO, step))
     }
 
     /// The store checks all that fences a publish again, inside its transaction.

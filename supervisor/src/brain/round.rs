@@ -103,29 +103,25 @@ impl Pipeline {
         round.closed = true;
         round.awaited.clear();
         let (end, reason, paused_for) = (round.end.clone(), round.reason, step.now - round.started);
-        let mut cut = self.cut(number, end.clone(), reason, paused_for);
-        // An ordinary checkpoint must not bring a change before a mirror's leader has yielded.
-        let group = self.group(number);
-        if let (Change::Cut { next, .. }, Some(open)) = (&mut cut, group.open())
-            && self.wants_change(number, group)
-            && !self.may_change_sequence(number, step)
-        {
-            *next = Some(Sequence {
-                number: group.last_sequence + 1,
-                start: end,
-                end: None,
-                spec_version: open.spec_version,
-            });
-        }
-        Some(cut)
+        Some(self.cut(number, end, reason, paused_for, step))
     }
 
     /// Ends the open sequence. One in which no offset moved is replaced, and leaves no entry in the ledger.
-    pub(super) fn cut(&self, group: u32, end: Offsets, reason: Reason, paused_for: Duration) -> Change {
-        let next = self.next_sequence(group, Some(&end));
-        let moved = self.group(group).open().filter(|open| open.start != end);
-        let pause_millis = paused_for.as_millis() as u64;
-        Change::Cut { group, seal: moved.map(|open| Seal { number: open.number, end, reason, pause_millis }), next }
+    pub(super) fn cut(&self, number: u32, end: Offsets, reason: Reason, pause: Duration, step: &Step<'_>) -> Change {
+        let group = self.group(number);
+        let next = match group.open() {
+            // An ordinary checkpoint must not bring a change before a mirror's leader has yielded.
+            Some(open) if self.wants_change(number, group) && !self.may_change_sequence(number, step) => {
+                Some(Sequence { number: group.last_sequence + 1, start: end.clone(), ..open.clone() })
+            }
+            _ => self.next_sequence(number, Some(&end)),
+        };
+        let (moved, pause_millis) = (group.open().filter(|open| open.start != end), pause.as_millis() as u64);
+        Change::Cut {
+            group: number,
+            seal: moved.map(|open| Seal { number: open.number, end, reason, pause_millis }),
+            next,
+        }
     }
 
     /// Lets paused replicas read on while the store is away.

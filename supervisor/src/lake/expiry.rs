@@ -5,8 +5,8 @@ use std::collections::HashSet;
 
 use iceberg::spec::TableMetadata;
 use millrace_common::spec::TableConfig;
+use millrace_common::time::millis_ago;
 
-use super::millis_ago;
 use super::snapshot::version_of;
 
 /// The metadata file is written whole for each snapshot. With many partitions or many schemas, this keeps fewer.

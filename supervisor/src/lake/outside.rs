@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use iceberg::spec::{MAIN_BRANCH, Schema, TableMetadata};
 use iceberg::{TableRequirement, TableUpdate};
-use millrace_common::http::causes;
+use millrace_common::http::{causes, under};
 use millrace_common::names::quote;
 use millrace_common::spec::secrets::{MASK, is_secret};
 use millrace_common::spec::{Catalog, plain_http_url, shown_key};
@@ -55,15 +55,6 @@ pub fn check_settings(config: &Catalog) -> std::result::Result<(BTreeMap<String,
     Ok((settings, headers))
 }
 
-fn under<'a>(base: &Url, parts: impl IntoIterator<Item = &'a str>) -> Url {
-    let mut url = base.clone();
-    url.path_segments_mut()
-        .into_iter()
-        .zip([parts])
-        .for_each(|(mut path, parts)| _ = path.pop_if_empty().extend(parts));
-    url
-}
-
 impl Outside {
     pub async fn connect(config: &Catalog) -> Result<Outside> {
         let (settings, headers) = check_settings(config).map_err(Trouble::Other)?;
@@ -73,7 +64,7 @@ impl Outside {
         let (config, namespaces, namespace) = (config.clone(), config.uri.clone(), String::new());
         let mut outside = Outside { config, settings, http, headers, namespaces, namespace, token_expires: None };
 
-        let mut url = under(&outside.config.uri, ["v1", "config"]);
+        let mut url = under(&outside.config.uri, &["v1", "config"]);
         outside.settings.get("warehouse").inspect(|name| _ = url.query_pairs_mut().append_pair("warehouse", name));
         let told = outside.call(Method::GET, url, None, None).await?.unwrap_or_default();
         let setting = |name: &str| {
@@ -89,7 +80,7 @@ impl Outside {
     }
 
     fn table(&self) -> Url {
-        under(&self.namespaces, [self.namespace.as_str(), "tables", &self.config.table])
+        under(&self.namespaces, &[self.namespace.as_str(), "tables", &self.config.table])
     }
 
     pub async fn load(&mut self) -> Result<Option<Loaded>> {
@@ -100,7 +91,7 @@ impl Outside {
     }
 
     pub async fn create(&mut self, schema: Schema, location: String, mut properties: Value) -> Result<Loaded> {
-        let namespace = under(&self.namespaces, [self.namespace.as_str()]);
+        let namespace = under(&self.namespaces, &[self.namespace.as_str()]);
         if self.call(Method::GET, namespace.clone(), None, Some(StatusCode::NOT_FOUND)).await?.is_none() {
             for depth in 1..=self.config.namespace.len() {
                 let body = json!({"namespace": self.config.namespace[..depth]});
@@ -109,7 +100,7 @@ impl Outside {
         }
         properties["format-version"] = "2".into();
         let body = json!({"name": self.config.table, "location": location, "schema": schema, "properties": properties});
-        loaded(self.call(Method::POST, under(&namespace, ["tables"]), Some(body), None).await?.unwrap_or_default())
+        loaded(self.call(Method::POST, under(&namespace, &["tables"]), Some(body), None).await?.unwrap_or_default())
             .await
     }
 
@@ -178,7 +169,7 @@ impl Outside {
         let mut form = vec![("grant_type", "client_credentials"), ("client_secret", secret), ("scope", scope)];
         form.extend(id.map(|id| ("client_id", id)));
         let url = self.settings.get("oauth2-server-uri").cloned();
-        let url = url.unwrap_or_else(|| under(&self.config.uri, ["v1", "oauth", "tokens"]).into());
+        let url = url.unwrap_or_else(|| under(&self.config.uri, &["v1", "oauth", "tokens"]).into());
         self.headers.remove(AUTHORIZATION);
         let (status, reply) = send(self.http.post(&url).headers(self.headers.clone()).form(&form)).await?;
         let token =

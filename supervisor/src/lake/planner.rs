@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use millrace_common::merge::Reach;
 use millrace_common::protocol::{Content, MOST_COLUMN_CHUNKS};
-use millrace_common::time::now;
+use millrace_common::time::{millis_ago, now};
 use tokio::time::{sleep, timeout};
 use tracing::debug;
 
 use super::merges::Plan;
-use super::{Keeper, Result, millis_ago};
+use super::{Keeper, Result};
 use crate::driver::Active;
 use crate::store::{CROWD, FileEntry, Kin, Small};
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use millrace_common::offsets::Offsets;
 use millrace_common::protocol::DataFile;
-use millrace_common::time::Interval;
+use millrace_common::time::{Interval, now_millis};
 
-use super::sql::{Param, all_rows, json, listed, now_millis, one_row, params, run, run_with, run_with_rows, word};
+use super::sql::{Param, all_rows, json, listed, one_row, params, run, run_with, run_with_rows, word};
 use super::{FileState, Lineage, Result, Store, Tx, fenced};
 
 /// The most files that one transaction marks.

@@ -118,10 +118,6 @@ pub fn word(variant: &impl Serialize) -> String {
     json(variant).trim_matches('"').to_owned()
 }
 
-pub fn now_millis() -> u64 {
-    millrace_common::time::now().as_millis() as u64
-}
-
 /// Typed access to a row's columns.
 pub struct Columns(pub AnyRow);
 

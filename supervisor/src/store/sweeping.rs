@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::commits::TABLES;
-use super::sql::{Columns, listed, now_millis, one_row, params, run, run_with_rows, with_rows};
+use super::sql::{Columns, listed, one_row, params, run, run_with_rows, with_rows};
 use super::{Result, Store, Tx, fenced, in_time};
+use millrace_common::time::now_millis;
 
 const BATCH: u64 = 5000;
 

@@ -4,8 +4,9 @@ use millrace_common::kafka::Identity;
 use millrace_common::offsets::Offsets;
 use millrace_common::protocol::{Content, DataFile, PublishRequest, Sequence};
 use millrace_common::storage::Checksum;
+use millrace_common::time::now_millis;
 
-use super::sql::{Columns, change_one, json, now_millis, one_row, params, run, run_with_rows, statement, word};
+use super::sql::{Columns, change_one, json, one_row, params, run, run_with_rows, statement, word};
 use super::{Fence, Kin, Lineage, Result, Store, StoreError, Tx, commits, in_time};
 use crate::state::{Change, Definition, Mode, Move, Seal, Staff, Write};
 
@@ -221,7 +222,7 @@ impl Writer<'_> {
             let shape = file.content.chunk().map(|_| metrics.clone()).unwrap_or_default();
             let (kin, revisions) =
                 (Kin { pipeline: id.to_owned(), era, shape, content: file.content }, (revision, revision));
-            let (raw_rows, added_millis) = (file.rows, now_millis());
+            let (raw_rows, added_millis) = (file.rows, now_millis().unsigned_abs());
             (
                 Lineage { kin, revisions, spec_version, raw_rows, first_reject, generation: 0, added_millis },
                 file.clone(),

@@ -2,10 +2,10 @@
 //! partition, topic ids and leader epochs. Every unsafe block of millrace is in this module.
 
 mod admin;
+mod message;
 mod producer;
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -14,12 +14,13 @@ use std::thread::Thread;
 use std::time::Duration;
 
 pub(super) use admin::TopicInfo;
+pub use message::{Batch, Fetched, Message};
 pub use producer::{Delivery, Letter, Producer};
 use rdkafka::bindings::rd_kafka_resp_err_t::{self as Code, *};
 use rdkafka::bindings::*;
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::{Header, KafkaError, Properties, Record};
+use super::{KafkaError, Properties};
 use crate::offsets::{Offsets, Partition};
 
 type Result<T> = std::result::Result<T, KafkaError>;
@@ -184,110 +185,6 @@ impl Drop for Event {
     }
 }
 
-pub type Batch<'a> = Vec<Message<'a>>;
-
-/// A record or a notice, still in librdkafka's buffer.
-#[repr(transparent)]
-pub struct Message<'a>(NonNull<rd_kafka_message_t>, PhantomData<&'a Client>);
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum Fetched {
-    Record,
-    /// The message's offset is the readable end.
-    End,
-    /// The log does not have the offset, or (`diverged`) was cut short before it.
-    Lost {
-        diverged: bool,
-    },
-    /// What follows in the partition cannot be trusted until it is assigned again.
-    Failed(String),
-}
-
-impl Message<'_> {
-    fn raw(&self) -> &rd_kafka_message_t {
-        // SAFETY: we own the message.
-        unsafe { self.0.as_ref() }
-    }
-
-    pub fn kind(&self) -> Fetched {
-        // The value of a notice is its text.
-        let cause = || String::from_utf8_lossy(self.value().unwrap_or_default()).into_owned();
-        match self.raw().err {
-            RD_KAFKA_RESP_ERR_NO_ERROR => Fetched::Record,
-            RD_KAFKA_RESP_ERR__PARTITION_EOF => Fetched::End,
-            RD_KAFKA_RESP_ERR__LOG_TRUNCATION => Fetched::Lost { diverged: true },
-            RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET => Fetched::Lost { diverged: cause().contains("truncation") },
-            _ => Fetched::Failed(cause()),
-        }
-    }
-
-    /// `None` for a notice about the whole client.
-    pub fn partition(&self) -> Option<Partition> {
-        let topic = NonNull::new(self.raw().rkt)?;
-        // SAFETY: the message holds a reference to its topic.
-        Some(Partition::new(unsafe { text(rd_kafka_topic_name(topic.as_ptr())) }, self.raw().partition))
-    }
-
-    /// Whether both are records of one partition.
-    pub fn continues_with(&self, next: &Message<'_>) -> bool {
-        let (this, next) = (self.raw(), next.raw());
-        let fine: Code = RD_KAFKA_RESP_ERR_NO_ERROR;
-        this.err == fine && next.err == fine && this.rkt == next.rkt && this.partition == next.partition
-    }
-}
-
-impl Record for Message<'_> {
-    fn offset(&self) -> i64 {
-        self.raw().offset
-    }
-
-    fn key(&self) -> Option<&[u8]> {
-        // SAFETY: the bytes live as long as the message.
-        unsafe { bytes(self.raw().key, self.raw().key_len) }
-    }
-
-    fn value(&self) -> Option<&[u8]> {
-        // SAFETY: the bytes live as long as the message.
-        unsafe { bytes(self.raw().payload, self.raw().len) }
-    }
-
-    fn timestamp_millis(&self) -> Option<i64> {
-        // SAFETY: we own the message.
-        Some(unsafe { rd_kafka_message_timestamp(self.0.as_ptr(), ptr::null_mut()) }).filter(|millis| *millis != -1)
-    }
-
-    fn headers(&self) -> Vec<Header<'_>> {
-        let (mut all, mut found) = (ptr::null_mut(), Vec::new());
-        let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
-        // SAFETY: the headers belong to the message, and each name ends in a NUL.
-        unsafe {
-            if self.kind() == Fetched::Record
-                && rd_kafka_message_headers(self.0.as_ptr(), &mut all) == RD_KAFKA_RESP_ERR_NO_ERROR
-            {
-                while rd_kafka_header_get_all(all, found.len(), &mut name, &mut value, &mut length)
-                    == RD_KAFKA_RESP_ERR_NO_ERROR
-                {
-                    found.push((CStr::from_ptr(name).to_bytes(), bytes(value, length)));
-                }
-            }
-        }
-        found
-    }
-
-    fn leader_epoch(&self) -> Option<i32> {
-        // SAFETY: we own the message, and it is a record.
-        let epoch = (self.kind() == Fetched::Record).then(|| unsafe { rd_kafka_message_leader_epoch(self.0.as_ptr()) });
-        epoch.filter(|epoch| *epoch >= 0)
-    }
-}
-
-impl Drop for Message<'_> {
-    fn drop(&mut self) {
-        // SAFETY: we own the message.
-        unsafe { rd_kafka_message_destroy(self.0.as_ptr()) }
-    }
-}
-
 fn partition_list<'a>(entries: impl Iterator<Item = (&'a Partition, Offset)>) -> Result<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
     for (partition, offset) in entries {
@@ -319,6 +216,7 @@ unsafe fn text(string: *const c_char) -> String {
     if string.is_null() { String::new() } else { unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned() }
 }
 
+#[inline]
 unsafe fn bytes<'a>(start: *const c_void, length: usize) -> Option<&'a [u8]> {
     // SAFETY: the caller passes null or `length` bytes that live for `'a`.
     (!start.is_null()).then(|| unsafe { slice(start.cast(), length) })

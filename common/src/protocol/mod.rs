@@ -3,20 +3,22 @@
 //! Everything that a task must know travels as one whole [`Plan`], in calls and in replies alike. A task keeps
 //! the newest that it has seen, so messages may be lost, repeated or reordered without harm.
 
+mod heartbeat;
+mod output;
+
 use std::collections::BTreeMap;
-use std::ops::AddAssign;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use heartbeat::{Budgets, Heartbeat, HeartbeatReply, Lost, Report, Service, TaskStatus};
+pub use output::{Content, Counts, DataFile};
 use serde::{Deserialize, Serialize};
 
 use crate::kafka::Identity;
 use crate::merge::Aggregate;
-use crate::offsets::{Offsets, Partition, PerPartition};
+use crate::offsets::{Offsets, PerPartition};
 use crate::spec::{Connection, Spec, Topics};
-use crate::statistics::ColumnStatistics;
 use crate::table::{Column, Found};
-use crate::time::{Interval, Moment};
 
 pub type TaskId = String;
 pub type WorkerId = String;
@@ -169,51 +171,6 @@ pub enum Reason {
     Change,
 }
 
-/// What became of a sequence's records.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Counts {
-    pub records: u64,
-    /// Records that gave at least one row, or that a mirror delivered.
-    pub stored: u64,
-    pub rows: u64,
-    /// Rows that rollup merged into others.
-    #[serde(default)]
-    pub merged: u64,
-    pub rejected: u64,
-    /// Records that lost a cell, and so count as both stored and rejected.
-    pub coerced: u64,
-    pub dropped: u64,
-    pub bytes: u64,
-}
-
-impl Counts {
-    /// Whether a sequence with these ranges has no rows and a record at every offset. It then needs no file of
-    /// positions: whatever is not among its rejects was delivered.
-    pub fn imply_positions(&self, start: &Offsets, end: &Offsets) -> bool {
-        let span: i128 =
-            start.values().zip(end.values()).map(|(start, end)| i128::from(*end) - i128::from(*start)).sum();
-        self.rows == 0 && self.stored > 0 && span == self.records.into()
-    }
-
-    pub fn add_up(&self) -> bool {
-        let sum = |counts: &[u64]| counts.iter().map(|count| u128::from(*count)).sum::<u128>();
-        sum(&[self.records, self.coerced]) == sum(&[self.stored, self.rejected, self.dropped])
-    }
-}
-
-impl AddAssign for Counts {
-    fn add_assign(&mut self, other: Counts) {
-        self.records = self.records.saturating_add(other.records);
-        self.stored = self.stored.saturating_add(other.stored);
-        self.rows = self.rows.saturating_add(other.rows);
-        self.merged = self.merged.saturating_add(other.merged);
-        self.rejected = self.rejected.saturating_add(other.rejected);
-        self.coerced = self.coerced.saturating_add(other.coerced);
-        self.dropped = self.dropped.saturating_add(other.dropped);
-        self.bytes = self.bytes.saturating_add(other.bytes);
-    }
-}
-
 /// Asks for the end of the open sequence. With [`Reason::Operator`], `offsets` is to be that very end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CheckpointRequest {
@@ -238,139 +195,6 @@ pub struct PublishRequest {
     pub newest: PerPartition<i64>,
     pub storage: String,
     pub files: Vec<DataFile>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Content {
-    /// A segment: rows of one time chunk.
-    Rows(Interval),
-    Rejects,
-    /// The positions of dropped records, which tell them from holes in the log.
-    Drops,
-    /// The positions of records that have no row of their own: those rolled up, and those mirrored.
-    Positions,
-}
-
-impl Content {
-    pub fn name(self) -> &'static str {
-        match self {
-            Content::Rows(_) => "rows",
-            Content::Rejects => "rejects",
-            Content::Drops => "drops",
-            Content::Positions => "positions",
-        }
-    }
-
-    pub fn chunk(self) -> Option<Interval> {
-        if let Content::Rows(chunk) = self { Some(chunk) } else { None }
-    }
-}
-
-/// An uploaded Parquet file.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DataFile {
-    /// Relative to the storage root.
-    pub path: String,
-    pub content: Content,
-    pub rows: u64,
-    pub bytes: u64,
-    pub checksum: String,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub statistics: Vec<ColumnStatistics>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Heartbeat {
-    pub id: WorkerId,
-    pub url: String,
-    pub capacity: usize,
-    #[serde(default)]
-    pub budgets: Budgets,
-    /// Whether it is draining.
-    pub disabled: bool,
-    /// Whether it could just write to the object store. It tries only when asked to.
-    pub storage_works: bool,
-    pub tasks: Vec<Report>,
-    /// Tasks that have local work here but are not running.
-    pub dormant: Vec<TaskId>,
-}
-
-/// In bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Budgets {
-    pub memory_limit: u64,
-    pub disk_limit: u64,
-    pub disk_used: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct HeartbeatReply {
-    pub epoch: u64,
-    /// Tasks that have ended for good. Their local work can go.
-    pub retired: Vec<TaskId>,
-    /// A storage root to try a write on, which tells one leader's fault from an outage.
-    pub try_storage: Option<String>,
-}
-
-/// A task's state, as Druid names it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum TaskStatus {
-    #[default]
-    Starting,
-    Reading,
-    Paused,
-    Publishing,
-    /// It was told to quit, or failed, and waits to be replaced.
-    Stopped,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Report {
-    pub task: TaskId,
-    pub plan: PlanVersion,
-    pub status: TaskStatus,
-    pub started: Moment,
-    pub position: Offsets,
-    /// The group's oldest unpublished sequence, once this task has read and persisted all of it.
-    pub complete: Option<u64>,
-    /// Whether a mirror's leader has done what its plan's `yielding` asks.
-    pub yielded: bool,
-    pub totals: Counts,
-    pub disk_bytes: u64,
-    pub troubles: BTreeMap<Service, String>,
-    /// What last went wrong with a connection to Kafka, unless something has arrived since.
-    pub kafka_error: Option<String>,
-    pub lost: Vec<Lost>,
-}
-
-/// What a task may have to wait for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Service {
-    Kafka,
-    Disk,
-    Storage,
-    Supervisor,
-    Registry,
-    /// Of a mirror or of dead letters.
-    Destination,
-    /// Somebody has to change the spec, or the worker's flags.
-    Operator,
-}
-
-/// An offset that a task needs and Kafka does not have.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lost {
-    pub partition: Partition,
-    pub offset: i64,
-    /// Where the log was cut short, if it no longer continues what was read.
-    pub truncated_at: Option<i64>,
 }
 
 /// Why a call was not carried out. Each message names the cause and the remedy.

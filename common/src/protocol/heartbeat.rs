@@ -1,0 +1,102 @@
+//! What a worker tells of itself and its tasks twice a second, and what it hears back.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Counts, PlanVersion, TaskId, WorkerId};
+use crate::offsets::{Offsets, Partition};
+use crate::time::Moment;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Heartbeat {
+    pub id: WorkerId,
+    pub url: String,
+    pub capacity: usize,
+    #[serde(default)]
+    pub budgets: Budgets,
+    /// Whether it is draining.
+    pub disabled: bool,
+    /// Whether it could just write to the object store. It tries only when asked to.
+    pub storage_works: bool,
+    pub tasks: Vec<Report>,
+    /// Tasks that have local work here but are not running.
+    pub dormant: Vec<TaskId>,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Budgets {
+    pub memory_limit: u64,
+    pub disk_limit: u64,
+    pub disk_used: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HeartbeatReply {
+    pub epoch: u64,
+    /// Tasks that have ended for good. Their local work can go.
+    pub retired: Vec<TaskId>,
+    /// A storage root to try a write on, which tells one leader's fault from an outage.
+    pub try_storage: Option<String>,
+}
+
+/// A task's state, as Druid names it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+pub enum TaskStatus {
+    #[default]
+    Starting,
+    Reading,
+    Paused,
+    Publishing,
+    /// It was told to quit, or failed, and waits to be replaced.
+    Stopped,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub task: TaskId,
+    pub plan: PlanVersion,
+    pub status: TaskStatus,
+    pub started: Moment,
+    pub position: Offsets,
+    /// The group's oldest unpublished sequence, once this task has read and persisted all of it.
+    pub complete: Option<u64>,
+    /// Whether a mirror's leader has done what its plan's `yielding` asks.
+    pub yielded: bool,
+    pub totals: Counts,
+    pub disk_bytes: u64,
+    pub troubles: BTreeMap<Service, String>,
+    /// What last went wrong with a connection to Kafka, unless something has arrived since.
+    pub kafka_error: Option<String>,
+    pub lost: Vec<Lost>,
+}
+
+/// What a task may have to wait for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Service {
+    Kafka,
+    Disk,
+    Storage,
+    Supervisor,
+    Registry,
+    /// Of a mirror or of dead letters.
+    Destination,
+    /// Somebody has to change the spec, or the worker's flags.
+    Operator,
+}
+
+/// An offset that a task needs and Kafka does not have.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lost {
+    pub partition: Partition,
+    pub offset: i64,
+    /// Where the log was cut short, if it no longer continues what was read.
+    pub truncated_at: Option<i64>,
+}
