@@ -35,6 +35,22 @@ impl Span {
     pub fn of(self, text: &str) -> &str {
         &text[self.start as usize..self.end as usize]
     }
+
+    /// Up to eight digits with or without a minus sign, read as one word. `None` for any other text, and near the end.
+    #[inline(always)]
+    pub fn short_integer(self, text: &str) -> Option<i64> {
+        const ONES: u64 = u64::MAX / 0xFF;
+        let ahead: &[u8; 9] = text.as_bytes().get(self.start as usize..)?.first_chunk()?;
+        let sign = u32::from(ahead[0] == b'-');
+        let missing = 8_u32.checked_sub((self.end - self.start).checked_sub(sign)?).filter(|missing| *missing < 8)?;
+        // The first digit is in the lowest byte, so the shift drops what follows and adds leading zeros.
+        let digits = (u64::from_le_bytes(*ahead[sign as usize..].first_chunk()?) ^ (ONES * 0x30)) << (8 * missing);
+        let pairs = (digits.wrapping_mul(10 << 8 | 1) >> 8) & 0x00FF_00FF_00FF_00FF;
+        let fours = (pairs.wrapping_mul(100 << 16 | 1) >> 16) & 0x0000_FFFF_0000_FFFF;
+        let number = (fours.wrapping_mul(10_000 << 32 | 1) >> 32) as i64;
+        let are_digits = (digits.wrapping_add(ONES * 0x76) | digits) & (ONES * 0x80) == 0;
+        are_digits.then_some(std::hint::select_unpredictable(sign == 1, -number, number))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -141,6 +157,7 @@ impl Cell {
             Cell::Null => return (None, None),
             Cell::Boolean(flag) => return (Some(flag.into()), None),
             Cell::Long(number) | Cell::Time(number, _) => return (Some(number), None),
+            Cell::Number(span) if let Some(number) = span.short_integer(record) => return (Some(number), None),
             _ => self.text(record, scratch).0,
         };
         if let Ok(number) = text.parse() {
@@ -199,11 +216,12 @@ impl Cell {
     }
 
     /// The narrowest that holds it. It must not be null.
-    #[inline]
+    #[inline(always)]
     pub fn kind(self, record: &str) -> Kind {
-        if let Some(item) = self.item(record) {
-            return Kind::One(item);
-        }
+        self.item(record).map_or_else(|| self.nested_kind(record), Kind::One)
+    }
+
+    fn nested_kind(self, record: &str) -> Kind {
         let Some(elements) = self.elements(record) else { return Kind::Json };
         elements.filter(|cell| *cell != Cell::Null).fold(Kind::EmptyList, |kind, cell| {
             match (kind, cell.item(record)) {
@@ -214,30 +232,18 @@ impl Cell {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn item(self, record: &str) -> Option<Item> {
-        let whole = |number: i64| if number.unsigned_abs() <= EXACT_IN_DOUBLE { Item::Long } else { Item::WideLong };
         Some(match self {
             Cell::Null | Cell::Nested(_) => return None,
             Cell::Boolean(_) => Item::Boolean,
             Cell::Text(_) | Cell::Escaped(_) => Item::String,
-            Cell::Long(number) => whole(number),
+            Cell::Long(number) => whole_item(number),
             Cell::Double(_) => Item::Double,
             Cell::Time(_, Unit::Days) => Item::Date,
             Cell::Time(..) => Item::Timestamp,
-            // What neither a long nor a double holds keeps its digits, as text.
-            Cell::Number(span) => match span.of(record) {
-                text if text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-') => {
-                    if text.len() < 16 {
-                        Item::Long
-                    } else {
-                        text.parse().map_or(Item::String, whole)
-                    }
-                }
-                text if text.len() < 300 && !text.contains(['e', 'E']) => Item::Double,
-                text if text.parse().is_ok_and(f64::is_finite) => Item::Double,
-                _ => Item::String,
-            },
+            Cell::Number(span) if span.short_integer(record).is_some() => Item::Long,
+            Cell::Number(span) => number_item(span.of(record)),
         })
     }
 
@@ -262,6 +268,21 @@ impl Cell {
             self.write_json(record, output);
             output.push(',');
         }
+    }
+}
+
+fn whole_item(number: i64) -> Item {
+    if number.unsigned_abs() <= EXACT_IN_DOUBLE { Item::Long } else { Item::WideLong }
+}
+
+/// What neither a long nor a double holds keeps its digits, as text.
+fn number_item(text: &str) -> Item {
+    if text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-') {
+        text.parse().map_or(Item::String, whole_item)
+    } else if text.len() < 300 && !text.contains(['e', 'E']) || text.parse().is_ok_and(f64::is_finite) {
+        Item::Double
+    } else {
+        Item::String
     }
 }
 

@@ -18,7 +18,7 @@ pub fn merge(sources: &[(&Found, ArrayRef)], rows: usize, column: &Column) -> Ar
         text.clear();
         let source = sources.iter().find(|(_, array)| array.is_valid(row));
         let cell = source.map_or(Cell::Null, |(found, array)| cell(array, row, found.kind.column_type(), &mut text));
-        builder.append(cell, &text, &mut scratch, &mut 0);
+        builder.append_any(cell, &text, &mut scratch, &mut 0);
     }
     builder.finish(column.field().data_type())
 }
@@ -43,7 +43,7 @@ pub fn overflow(sources: &[(&Found, ArrayRef)], before: Option<&ArrayRef>, rows:
     for mut object in objects {
         json::close(&mut object, '}');
         let cell = if object == "{}" { Cell::Null } else { Cell::Nested(Span::new(0, object.len())) };
-        builder.append(cell, &object, &mut scratch, &mut 0);
+        builder.append_any(cell, &object, &mut scratch, &mut 0);
     }
     builder.finish(&DataType::Utf8)
 }

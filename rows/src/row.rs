@@ -9,6 +9,8 @@ use crate::cell::{Cell, Span};
 
 /// The slot for values that nothing wants.
 pub const BIN: usize = 0;
+/// After a record, this lets its last values be read in whole words too. Nothing depends on it but speed.
+pub const PADDING: &str = "                                ";
 
 /// Whether a field is stored without being declared, and how.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

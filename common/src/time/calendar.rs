@@ -10,6 +10,7 @@ pub const DAY: i64 = 24 * HOUR;
 pub const STORABLE: std::ops::Range<i64> = month_start(1, 1) * DAY..month_start(10_000, 1) * DAY;
 
 /// Days from 1970 to the first of a month (1 to 12).
+#[inline]
 pub const fn month_start(year: i64, month: i64) -> i64 {
     // Years begin in March here, which puts the leap day last.
     let (year, month) = if month > 2 { (year, month - 3) } else { (year - 1, month + 9) };

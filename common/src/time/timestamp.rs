@@ -45,7 +45,15 @@ impl TimestampFormat {
         }
     }
 
+    #[inline]
     pub fn text(&self, text: &str) -> Parsed {
+        match self {
+            Self::Iso | Self::Auto if let Some(time) = usual_iso(text.as_bytes()) => Ok(time),
+            _ => self.any_text(text),
+        }
+    }
+
+    fn any_text(&self, text: &str) -> Parsed {
         let text = text.trim();
         let text = text.strip_prefix('"').and_then(|inner| inner.strip_suffix('"')).map_or(text, str::trim);
         match self {
@@ -95,6 +103,38 @@ fn is_decimal(text: &str) -> bool {
 
 fn storable(micros: i128) -> Parsed {
     i64::try_from(micros).ok().filter(|micros| STORABLE.contains(micros)).ok_or(OUT_OF_RANGE)
+}
+
+/// The spelling that most producers use, read at fixed places: `2024-03-05T10:00:00Z`, perhaps with 3, 6 or 9 more
+/// digits. `None` leaves the text to [`iso_in`], as it does the 29th of February.
+fn usual_iso(text: &[u8]) -> Option<i64> {
+    const LEAST: &[u8; 19] = b"0000-00-00T00:00:00";
+    const MOST: &[u8; 19] = b"9999-19-39T29:59:59";
+    const DAYS: [u32; 12] = [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
+    let (head, rest) = text.split_first_chunk::<19>()?;
+    let micros = match rest {
+        [b'Z'] => 0,
+        [b'.', fraction @ .., b'Z'] if let Some(millis) = three_digits(fraction) => match fraction.len() {
+            3 => millis * 1000,
+            6 => millis * 1000 + three_digits(&fraction[3..])?,
+            9 => millis * 1000 + three_digits(&fraction[6..]).and(three_digits(&fraction[3..]))?,
+            _ => return None,
+        },
+        _ => return None,
+    };
+    if !(0..19).fold(true, |fits, at| fits & (head[at].wrapping_sub(LEAST[at]) <= MOST[at] - LEAST[at])) {
+        return None;
+    }
+    let pair = |at: usize| u32::from(head[at] & 15) * 10 + u32::from(head[at + 1] & 15);
+    let (year, month, day, hour) = (pair(0) * 100 + pair(2), pair(5), pair(8), pair(11));
+    let is_real = year > 0 && hour < 24 && (1..=*DAYS.get((month as usize).checked_sub(1)?)?).contains(&day);
+    let (days, seconds) = (calendar::month_start(year.into(), month.into()), (hour * 60 + pair(14)) * 60 + pair(17));
+    is_real.then(|| (days + i64::from(day) - 1) * DAY + i64::from(seconds) * SECOND + micros)
+}
+
+#[inline]
+fn three_digits(text: &[u8]) -> Option<i64> {
+    Cursor(text).digits::<3>()
 }
 
 /// A date, then optionally a time, an offset and the name of a zone. An offset outranks the name.
@@ -273,6 +313,16 @@ mod tests {
             let offset = jiff::tz::Offset::from_seconds(quarters * 900).unwrap();
             let text = jiff::Timestamp::from_microsecond(micros).unwrap().display_with_offset(offset).to_string();
             prop_assert_eq!(Iso.text(&text), Ok(micros));
+        }
+
+        #[test]
+        fn the_usual_spelling_reads_as_any_other(
+            text in "(0000|2024|[0-9]{4})-[01][0-9]-[0-3][0-9][T ][0-2][0-9]:[0-6][0-9]:[0-6][0-9](\\.([0-9]{3}){1,3})?Z",
+            edit in prop::option::of((0..20_usize, "[-0-9/:;Z.]?")),
+        ) {
+            let mut text = text;
+            edit.iter().for_each(|(back, other)| text.replace_range(text.len() - back - 1..text.len() - back, other));
+            prop_assert_eq!((Iso.text(&text), Auto.text(&text)), (Iso.any_text(&text), Auto.any_text(&text)));
         }
 
         #[test]

@@ -15,6 +15,8 @@ use millrace_common::time::DAY;
 use super::texts::Texts;
 use crate::cell::Cell;
 
+/// A tag of its own is quicker to test than one that is hidden in the fields.
+#[repr(u8)]
 pub enum Builder {
     String(Texts),
     Long(Int64Builder),
@@ -67,7 +69,42 @@ impl Builder {
 
     /// Appends exactly one value or null, adds what that takes beyond [`width`] to `bytes`, and returns what was lost.
     #[inline(always)]
-    pub fn append(&mut self, cell: Cell, record: &str, scratch: &mut String, bytes: &mut u64) -> Option<&'static str> {
+    pub fn append(&mut self, cell: &Cell, record: &str, scratch: &mut String, bytes: &mut u64) -> Option<&'static str> {
+        match (&mut *self, cell) {
+            (Builder::String(texts), Cell::Text(span)) => {
+                *bytes += u64::from(span.end - span.start);
+                texts.append_span(*span, record);
+            }
+            (Builder::String(texts), Cell::Null) => texts.append(None),
+            (Builder::String(texts), Cell::Boolean(flag)) => {
+                *bytes += 5 - u64::from(*flag);
+                texts.append_flag(*flag);
+            }
+            (Builder::Long(longs), Cell::Number(span)) if let Some(number) = span.short_integer(record) => {
+                longs.append_value(number)
+            }
+            (Builder::Long(longs), Cell::Long(number)) => longs.append_value(*number),
+            (Builder::Boolean(flags), Cell::Boolean(flag)) => flags.append_value(*flag),
+            _ => {
+                let mut more = 0;
+                let loss = self.append_any(*cell, record, scratch, &mut more);
+                *bytes += more;
+                return loss;
+            }
+        }
+        None
+    }
+
+    /// The same, without the shortcuts for the most common cells. Booleans and times are never declared, so they get
+    /// only cells of their own kind.
+    #[inline(never)]
+    pub fn append_any(
+        &mut self,
+        cell: Cell,
+        record: &str,
+        scratch: &mut String,
+        bytes: &mut u64,
+    ) -> Option<&'static str> {
         macro_rules! store {
             ($builder:ident, $coerced:expr) => {{
                 let (value, loss) = $coerced;
@@ -75,30 +112,17 @@ impl Builder {
                 loss
             }};
         }
-        match self {
-            Builder::String(builder) => {
+        match (self, cell) {
+            (Builder::String(builder), _) => {
                 let (text, loss) = cell.string(record, scratch);
                 // As if it were plain, which it may yet become.
                 *bytes += text.map_or(0, str::len) as u64;
                 builder.append(text);
-                loss
+                return loss;
             }
-            Builder::Long(builder) => store!(builder, cell.long(record, scratch)),
-            Builder::Float(builder) => store!(builder, cell.float(record, scratch)),
-            Builder::Double(builder) => store!(builder, cell.double(record, scratch)),
-            _ => self.append_other(cell, record, scratch, bytes),
-        }
-    }
-
-    /// Booleans and times are never declared, so they get only cells of their own kind.
-    fn append_other(
-        &mut self,
-        cell: Cell,
-        record: &str,
-        scratch: &mut String,
-        bytes: &mut u64,
-    ) -> Option<&'static str> {
-        match (self, cell) {
+            (Builder::Long(builder), _) => return store!(builder, cell.long(record, scratch)),
+            (Builder::Float(builder), _) => return store!(builder, cell.float(record, scratch)),
+            (Builder::Double(builder), _) => return store!(builder, cell.double(record, scratch)),
             (Builder::Boolean(builder), Cell::Boolean(flag)) => builder.append_value(flag),
             (Builder::Boolean(builder), _) => builder.append_null(),
             (Builder::Date(builder), Cell::Time(count, unit)) => {
@@ -118,21 +142,23 @@ impl Builder {
                 let (mut end, mut loss, elements) = (lists.ends[lists.ends.len() - 1], None, cell.elements(record));
                 let single = Some(cell).filter(|cell| elements.is_none() && *cell != Cell::Null);
                 for element in elements.into_iter().flatten().chain(single) {
-                    loss = loss.or(lists.elements.append(element, record, scratch, bytes));
+                    loss = loss.or(lists.elements.append(&element, record, scratch, bytes));
                     (end, *bytes) = (end + 1, *bytes + 8);
                 }
                 lists.ends.push(end);
                 lists.present.append(cell != Cell::Null);
                 return loss;
             }
-            _ => unreachable!("append has taken the plain types"),
         }
         None
     }
 
-    #[cold]
     pub fn append_nulls(&mut self, count: usize) {
-        (0..count).for_each(|_| _ = self.append(Cell::Null, "", &mut String::new(), &mut 0));
+        match self {
+            Builder::String(texts) | Builder::Json(texts) => texts.append_nulls(count),
+            Builder::Long(longs) => longs.append_nulls(count),
+            _ => (0..count).for_each(|_| _ = self.append_any(Cell::Null, "", &mut String::new(), &mut 0)),
+        }
     }
 
     /// Text may come as a dictionary. Anything else has exactly the type that is given.

@@ -31,6 +31,7 @@ struct Sparse {
     older: Option<u32>,
 }
 
+#[inline(always)]
 pub fn kind_of(cell: Cell, role: Role, record: &str) -> Kind {
     if role == Role::Text { Kind::One(Item::String) } else { cell.kind(record) }
 }
@@ -42,33 +43,41 @@ impl FoundColumns {
 
     /// Appends what a row has of them as row number `index`.
     pub fn append(&mut self, index: usize, row: &Row, scratch: &mut String, bytes: &mut u64) -> Option<Loss> {
-        let mut first_loss = None;
+        let (mut first_loss, mut added) = (None, self.row_bytes);
         for (slot, cell, role) in row.discovered() {
-            let column = self.column(slot, kind_of(cell, role, &row.text), index, row, bytes);
+            let kind = kind_of(cell, role, &row.text);
+            let newest = self.newest.get(slot).copied().flatten().and_then(|at| self.columns.get_mut(at as usize));
+            let column = match newest {
+                Some(column) if column.found.kind == kind => column,
+                _ => self.other_column(slot, kind, index, row, bytes),
+            };
             if column.rows < index {
                 column.builder.append_nulls(index - column.rows);
             }
             column.rows = index + 1;
-            first_loss = first_loss.or(column.builder.append(cell, &row.text, scratch, bytes).map(|loss| (slot, loss)));
+            if let Some(loss) = column.builder.append(&cell, &row.text, scratch, &mut added) {
+                first_loss.get_or_insert((slot, loss));
+            }
         }
         if let Some(members) = row.overflow.strip_suffix(',') {
             let (builder, rows) = self.overflow.get_or_insert_with(|| (Builder::new(ColumnType::Json), 0));
             builder.append_nulls(index - std::mem::replace(rows, index + 1));
             let object = format!("{{{members}}}");
-            builder.append(Cell::Nested(crate::cell::Span::new(0, object.len())), &object, scratch, bytes);
+            builder.append(&Cell::Nested(crate::cell::Span::new(0, object.len())), &object, scratch, bytes);
         }
-        *bytes += self.row_bytes;
+        *bytes += added;
         first_loss
     }
 
-    #[inline]
-    fn column(&mut self, slot: usize, kind: Kind, index: usize, row: &Row, bytes: &mut u64) -> &mut Sparse {
+    #[inline(never)]
+    fn other_column(&mut self, slot: usize, kind: Kind, index: usize, row: &Row, bytes: &mut u64) -> &mut Sparse {
         let newest = self.newest.get(slot).copied().flatten();
         let mut of_field = std::iter::successors(newest, |at| self.columns[*at as usize].older);
         let at = of_field.find(|at| self.columns[*at as usize].found.kind == kind).unwrap_or_else(|| {
             let (name, column_type, at) = (row.names[slot].clone(), kind.column_type(), self.columns.len() as u32);
             let slots = self.newest.len().max(slot + 1);
-            *bytes += EMPTY_COLUMN_BYTES + index as u64 * width(column_type) + 8 * (slots - self.newest.len()) as u64;
+            *bytes +=
+                EMPTY_COLUMN_BYTES + (index as u64 + 1) * width(column_type) + 8 * (slots - self.newest.len()) as u64;
             self.row_bytes += width(column_type);
             self.newest.resize(slots, None);
             self.newest[slot] = Some(at);

@@ -105,8 +105,8 @@ struct Chunk {
     measures: Vec<Measure>,
     /// With rollup: the newest row of each key.
     groups: HashMap<Box<[u8]>, usize>,
-    topics: Texts,
-    partitions: Vec<i32>,
+    /// Each with the number of the first row in its run.
+    partitions: Vec<(Partition, usize)>,
     offsets: Vec<i64>,
 }
 
@@ -156,19 +156,21 @@ impl Buffer {
             chunk.groups.insert(self.key.as_slice().into(), index);
             bytes += GROUP_BYTES + self.key.len() as u64;
         } else {
-            chunk.partitions.push(partition.number);
+            let is_same =
+                |last: &Partition| last.number == partition.number && Arc::ptr_eq(&last.topic, &partition.topic);
+            if !chunk.partitions.last().is_some_and(|(last, _)| is_same(last)) {
+                chunk.partitions.push((partition.clone(), index));
+                bytes += size_of::<(Partition, usize)>() as u64;
+            }
             chunk.offsets.push(offset);
-            chunk.topics.append(Some(&partition.topic));
             bytes += partition.topic.len() as u64;
         }
 
         chunk.times.push(time);
-        chunk.measures.append(&mut self.measures);
-        for (builder, (slot, _)) in chunk.columns.iter_mut().zip(&layout.dimensions) {
-            if let Some(loss) = builder.append(row.cells[*slot], &row.text, scratch, &mut bytes) {
-                first_loss.get_or_insert((*slot, loss));
-            }
+        if !self.measures.is_empty() {
+            chunk.measures.append(&mut self.measures);
         }
+        bytes += append_cells(&mut chunk.columns, &layout.dimensions, row, scratch, &mut first_loss);
         if layout.discovers {
             let before = chunk.found.len() / COLUMNS_PER_PIECE;
             first_loss = first_loss.or(chunk.found.append(index, row, scratch, &mut bytes));
@@ -244,6 +246,24 @@ impl Buffer {
     }
 }
 
+/// Returns the bytes that the cells take. It stands alone so that its loop has all the registers.
+#[inline(never)]
+fn append_cells(
+    columns: &mut [Builder],
+    dimensions: &[(usize, ColumnType)],
+    row: &Row,
+    scratch: &mut String,
+    first_loss: &mut Option<Loss>,
+) -> u64 {
+    let (cells, text, mut bytes) = (row.cells.as_slice(), row.text.as_str(), 0);
+    for (builder, (slot, _)) in columns.iter_mut().zip(dimensions) {
+        if let Some(loss) = builder.append(&cells[*slot], text, scratch, &mut bytes) {
+            first_loss.get_or_insert((*slot, loss));
+        }
+    }
+    bytes
+}
+
 impl Chunk {
     /// Merges the measures into the row with this key, if there is one that can take them.
     fn merge(&mut self, key: &[u8], metrics: &[Metric], measures: &mut Vec<Measure>, bytes: &mut u64) -> bool {
@@ -272,12 +292,14 @@ impl Chunk {
         let mut columns: Vec<(Field, ArrayRef)> = vec![(table::time_field(), Arc::new(times))];
         columns.extend(layout.fields.iter().cloned().zip(dimensions.chain(measures)));
         if !layout.rollup {
-            let (partitions, offsets) = (Int32Array::from(self.partitions), Int64Array::from(self.offsets));
-            columns.extend(table::position_fields().into_iter().zip([
-                self.topics.finish(),
-                Arc::new(partitions),
-                Arc::new(offsets),
-            ]));
+            let (mut topics, mut numbers) = (Texts::default(), Vec::with_capacity(count));
+            let ends = self.partitions.iter().skip(1).map(|(_, first)| *first).chain([count]);
+            for ((partition, first), end) in self.partitions.iter().zip(ends) {
+                topics.append_run(&partition.topic, end - first);
+                numbers.resize(end, partition.number);
+            }
+            let (numbers, offsets) = (Arc::new(Int32Array::from(numbers)), Arc::new(Int64Array::from(self.offsets)));
+            columns.extend(table::position_fields().into_iter().zip([topics.finish(), numbers, offsets]));
         }
         let found = self.found.finish(count, &mut columns);
         // Text may come as a dictionary, which makes no difference to the Parquet schema.

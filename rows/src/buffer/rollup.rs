@@ -118,9 +118,9 @@ impl Metric {
                 Amount::Double(number) => (Cell::Double(*number), ""),
                 Amount::Text(text) => (Cell::Text(Span::new(0, text.len())), &**text),
             };
-            values.append(cell, text, scratch, bytes);
+            values.append(&cell, text, scratch, bytes);
             let time = if cell == Cell::Null { cell } else { Cell::Time(*time, Unit::Micros) };
-            times.iter_mut().for_each(|times| _ = times.append(time, "", scratch, bytes));
+            times.iter_mut().for_each(|times| _ = times.append(&time, "", scratch, bytes));
         }
         [Some(values), times].into_iter().flatten().map(|builder| builder.finish(&DataType::Null))
     }

@@ -5,6 +5,10 @@ use std::sync::Arc;
 
 use arrow_array::builder::StringBuilder;
 use arrow_array::{ArrayRef, DictionaryArray, UInt16Array};
+use arrow_buffer::BooleanBuffer;
+use wide::u16x16;
+
+use crate::cell::Span;
 
 const MOST_WORDS: usize = 4096;
 /// Parquet's statistics hold values up to this long without cutting them.
@@ -12,7 +16,9 @@ const LONGEST_WORD: usize = 64;
 /// Values that all hash alike make the column plain rather than slow.
 const MOST_PROBES: usize = 32;
 const NULL: u16 = u16::MAX;
+const FLAGS: [&str; 2] = ["false", "true"];
 
+#[repr(u8)]
 pub enum Texts {
     Coded(Coded),
     Plain(StringBuilder),
@@ -23,6 +29,8 @@ pub struct Coded {
     words: Vec<(Digest, Box<str>)>,
     /// An open-addressed table of keys, a power of two long and at most a quarter full.
     slots: Vec<u16>,
+    /// The keys of "false" and "true", once they have any.
+    flags: [u16; 2],
 }
 
 /// A text's length and its first and last bytes, which up to 16 bytes are all of it.
@@ -52,7 +60,7 @@ impl Digest {
 
 impl Default for Texts {
     fn default() -> Texts {
-        Texts::Coded(Coded { keys: Vec::new(), words: Vec::new(), slots: vec![NULL; 16] })
+        Texts::Coded(Coded { keys: Vec::new(), words: Vec::new(), slots: vec![NULL; 16], flags: [NULL; 2] })
     }
 }
 
@@ -63,6 +71,51 @@ impl Texts {
 
     #[inline(always)]
     pub fn append(&mut self, text: Option<&str>) {
+        match (&mut *self, text) {
+            (Texts::Coded(coded), None) => coded.keys.push(NULL),
+            _ => self.append_any(text),
+        }
+    }
+
+    #[inline(always)]
+    pub fn append_span(&mut self, span: Span, record: &str) {
+        match self {
+            Texts::Plain(builder) => builder.append_value(span.of(record)),
+            Texts::Coded(coded) => match coded.find(&record.as_bytes()[span.start as usize..span.end as usize]) {
+                Ok(key) => coded.keys.push(key),
+                Err(_) => self.append_any(Some(span.of(record))),
+            },
+        }
+    }
+
+    #[inline(always)]
+    pub fn append_flag(&mut self, flag: bool) {
+        match self {
+            Texts::Coded(coded) if coded.flags[usize::from(flag)] != NULL => {
+                coded.keys.push(coded.flags[usize::from(flag)])
+            }
+            _ => self.append_any(Some(FLAGS[usize::from(flag)])),
+        }
+    }
+
+    pub fn append_nulls(&mut self, count: usize) {
+        match self {
+            Texts::Plain(builder) => builder.append_nulls(count),
+            Texts::Coded(coded) => coded.keys.resize(coded.keys.len() + count, NULL),
+        }
+    }
+
+    /// Appends a text that many times, which is at least once.
+    pub fn append_run(&mut self, text: &str, count: usize) {
+        self.append_any(Some(text));
+        match self {
+            Texts::Plain(builder) => (1..count).for_each(|_| builder.append_value(text)),
+            Texts::Coded(Coded { keys, .. }) => keys.resize(keys.len() - 1 + count, keys[keys.len() - 1]),
+        }
+    }
+
+    #[inline(never)]
+    fn append_any(&mut self, text: Option<&str>) {
         match (&mut *self, text) {
             (Texts::Plain(builder), text) => builder.append_option(text),
             (Texts::Coded(coded), None) => coded.keys.push(NULL),
@@ -79,7 +132,7 @@ impl Texts {
             Texts::Coded(Coded { keys, words, .. }) => {
                 let mut values = StringBuilder::with_capacity(words.len(), 0);
                 words.iter().for_each(|(_, word)| values.append_value(word));
-                let present = arrow_buffer::BooleanBuffer::collect_bool(keys.len(), |row| keys[row] != NULL);
+                let present = present(&keys);
                 let keys = UInt16Array::new(keys.into(), Some(present.into()));
                 Arc::new(DictionaryArray::new(keys, Arc::new(values.finish())))
             }
@@ -88,28 +141,40 @@ impl Texts {
 }
 
 impl Coded {
-    /// `None` if the dictionary cannot take the text.
+    /// The key of a text, or else whether there is room for it.
     #[inline(always)]
-    fn key(&mut self, text: &str) -> Option<u16> {
-        let digest = Digest::of(text.as_bytes());
+    fn find(&self, text: &[u8]) -> Result<u16, bool> {
+        let digest = Digest::of(text);
         let first = digest.hash();
         for probe in first..first + MOST_PROBES {
             let key = self.slots[probe & (self.slots.len() - 1)];
             match self.words.get(usize::from(key)) {
-                Some((known, word)) if *known == digest && (text.len() <= 16 || **word == *text) => return Some(key),
+                Some((known, word)) if *known == digest && (text.len() <= 16 || word.as_bytes() == text) => {
+                    return Ok(key);
+                }
                 Some(_) => {}
-                None => return self.add(digest, text),
+                None => return Err(true),
             }
         }
-        None
+        Err(false)
     }
 
-    #[cold]
-    fn add(&mut self, digest: Digest, text: &str) -> Option<u16> {
+    /// `None` if the dictionary cannot take the text.
+    fn key(&mut self, text: &str) -> Option<u16> {
+        match self.find(text.as_bytes()) {
+            Ok(key) => Some(key),
+            Err(has_room) => has_room.then(|| self.add(text))?,
+        }
+    }
+
+    fn add(&mut self, text: &str) -> Option<u16> {
         if self.words.len() == MOST_WORDS || text.len() > LONGEST_WORD {
             return None;
         }
-        self.words.push((digest, text.into()));
+        if let Some(flag) = FLAGS.iter().position(|flag| *flag == text) {
+            self.flags[flag] = self.words.len() as u16;
+        }
+        self.words.push((Digest::of(text.as_bytes()), text.into()));
         let mut unplaced = self.words.len() - 1..self.words.len();
         if self.words.len() * 4 > self.slots.len() {
             (self.slots, unplaced.start) = (vec![NULL; self.slots.len() * 2], 0);
@@ -129,4 +194,13 @@ impl Coded {
         builder.extend(earlier.chain([Some(next)]));
         builder
     }
+}
+
+/// A bit for each key that is not [`NULL`].
+fn present(keys: &[u16]) -> BooleanBuffer {
+    let (blocks, rest) = keys.as_chunks::<16>();
+    let last = std::array::from_fn(|at| rest.get(at).copied().unwrap_or(NULL));
+    let bits =
+        |block: &[u16; 16]| (!u16x16::from_array(*block).simd_eq(u16x16::splat(NULL)).to_bitmask() as u16).to_le();
+    BooleanBuffer::new(blocks.iter().chain([&last]).map(bits).collect::<Vec<u16>>().into(), 0, keys.len())
 }

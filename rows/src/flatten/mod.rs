@@ -6,11 +6,13 @@ mod jq;
 mod json_path;
 pub mod path;
 
+use std::collections::BTreeMap;
+
 use jq::Jq;
 use json_path::Query;
 use millrace_common::names::quote;
 use millrace_common::spec::{Object, Result};
-use path::Step;
+use path::{Paths, Step};
 use serde_json::Value;
 
 use crate::cell::Cell;
@@ -30,15 +32,16 @@ enum Rest {
 
 struct Field {
     slot: usize,
-    /// The slot of the root field that it starts from, unless that is the whole row.
-    root: Option<usize>,
-    steps: Vec<Step>,
+    /// Where its plain steps lead, among the paths.
+    node: usize,
     rest: Rest,
 }
 
 pub struct Flatten {
     fields: Vec<Field>,
-    results: Vec<Cell>,
+    paths: Paths,
+    /// The nodes that paths start from, by the slot of their root field. `None` stands for the whole row.
+    starts: BTreeMap<Option<usize>, usize>,
 }
 
 impl Flatten {
@@ -47,6 +50,7 @@ impl Flatten {
         if entries.len() > MAX_FIELDS {
             return Err(spec.error("fields", format!("has {} entries; list at most {MAX_FIELDS}", entries.len())));
         }
+        let (mut paths, mut starts) = (Paths::default(), BTreeMap::new());
         for (index, entry) in entries.iter().enumerate() {
             let key = format!("fields[{index}]");
             let (name, (mut steps, rest)) = match entry {
@@ -64,14 +68,15 @@ impl Flatten {
             if fields.iter().any(|other| other.slot == slot) {
                 return Err(spec.error(&key, format!("has the name {} of another; remove one", quote(name))));
             }
-            fields.push(Field { slot, root, steps, rest });
+            let start = *starts.entry(root).or_insert_with(|| paths.add_start());
+            fields.push(Field { slot, node: paths.add(start, steps), rest });
         }
         spec.finish(&["useFieldDiscovery"]);
-        Ok(Flatten { fields, results: Vec::new() })
+        Ok(Flatten { fields, paths, starts })
     }
 
     pub fn needs_whole(&self) -> bool {
-        self.fields.iter().any(|field| field.root.is_none())
+        self.starts.contains_key(&None)
     }
 
     pub fn first_slot(&self) -> Option<usize> {
@@ -81,22 +86,25 @@ impl Flatten {
     /// A field hides the root field of its name, but only once all have been taken.
     #[inline]
     pub fn apply(&mut self, row: &mut Row) -> std::result::Result<(), String> {
-        self.results.clear();
+        if self.fields.is_empty() { Ok(()) } else { self.take_all(row) }
+    }
+
+    fn take_all(&mut self, row: &mut Row) -> std::result::Result<(), String> {
+        let value =
+            |root: Option<usize>| root.map_or(row.whole.map_or(Cell::Null, Cell::Nested), |slot| row.cells[slot]);
+        let found = self.paths.follow(self.starts.iter().map(|(root, node)| (*node, value(*root))), &row.text);
         for field in &self.fields {
-            let cell = field
-                .take(row)
+            row.cells[field.slot] = field
+                .finish(found[field.node], row)
                 .map_err(|cause| format!("flattenSpec field {}: {cause}", quote(&row.names[field.slot])))?;
-            self.results.push(cell);
         }
-        self.fields.iter().zip(&self.results).for_each(|(field, cell)| row.cells[field.slot] = *cell);
         Ok(())
     }
 }
 
 impl Field {
-    fn take(&self, row: &mut Row) -> std::result::Result<Cell, String> {
-        let start = self.root.map_or(row.whole.map_or(Cell::Null, Cell::Nested), |slot| row.cells[slot]);
-        let cell = path::follow(start, &self.steps, &row.text);
+    /// Takes what its plain steps have found through the rest of its expression.
+    fn finish(&self, cell: Cell, row: &mut Row) -> std::result::Result<Cell, String> {
         let mut input = String::new();
         if !matches!(self.rest, Rest::Nothing) {
             cell.write_json(&row.text, &mut input);

@@ -1,5 +1,7 @@
 //! Paths of keys and indexes, such as `.items[0]['unit price']`, followed through JSON text.
 
+use foldhash::HashMap;
+
 use crate::cell::Cell;
 use crate::json;
 
@@ -59,4 +61,59 @@ pub fn follow(start: Cell, steps: &[Step], text: &str) -> Cell {
         _ => None,
     };
     steps.iter().try_fold(start, next).unwrap_or(Cell::Null)
+}
+
+/// Many paths at once. They share the steps that they begin with, so an object is read once for all its wanted keys.
+#[derive(Default)]
+pub struct Paths {
+    /// Each comes after its parent.
+    nodes: Vec<Node>,
+    found: Vec<Cell>,
+}
+
+#[derive(Default)]
+struct Node {
+    keys: HashMap<String, usize>,
+    indexes: Vec<(Step, usize)>,
+}
+
+impl Paths {
+    /// A node that paths start from, which gets its value from [`Paths::follow`]'s caller.
+    pub fn add_start(&mut self) -> usize {
+        self.nodes.push(Node::default());
+        self.nodes.len() - 1
+    }
+
+    /// Returns the node at the end of the steps.
+    pub fn add(&mut self, start: usize, steps: Vec<Step>) -> usize {
+        steps.into_iter().fold(start, |parent, step| {
+            let (new, Node { keys, indexes }) = (self.nodes.len(), &mut self.nodes[parent]);
+            let node = match step {
+                Step::Key(key) => *keys.entry(key).or_insert(new),
+                index if let Some((_, known)) = indexes.iter().find(|(known, _)| *known == index) => *known,
+                index => indexes.push_mut((index, new)).1,
+            };
+            if node == new { self.add_start() } else { node }
+        })
+    }
+
+    /// The value of each node, as [`follow`] would find it.
+    pub fn follow(&mut self, starts: impl Iterator<Item = (usize, Cell)>, text: &str) -> &[Cell] {
+        let (found, mut scratch) = (&mut self.found, String::new());
+        found.clear();
+        found.resize(self.nodes.len(), Cell::Null);
+        starts.for_each(|(node, cell)| found[node] = cell);
+        for (parent, Node { keys, indexes }) in self.nodes.iter().enumerate() {
+            let Cell::Nested(span) = found[parent] else { continue };
+            if !keys.is_empty() && span.of(text).starts_with('{') {
+                for (key, value) in json::children(text, span) {
+                    keys.get(key.text(text, &mut scratch).0).into_iter().for_each(|node| found[*node] = value);
+                }
+            }
+            for (index, node) in indexes {
+                found[*node] = follow(found[parent], std::slice::from_ref(index), text);
+            }
+        }
+        found
+    }
 }

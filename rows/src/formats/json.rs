@@ -6,7 +6,7 @@ use super::lenient::Features;
 use super::schemas::SchemaId;
 use super::{OnFault, as_text};
 use crate::json::{Objects, Scanner};
-use crate::row::Row;
+use crate::row::{PADDING, Row};
 
 pub struct Json {
     scanner: Scanner,
@@ -47,6 +47,7 @@ impl Json {
             Some(features) => features.make_standard(text, &mut row.text),
         }
         (self.objects, self.rest) = (Objects::default(), 0..row.text.len());
+        row.text.push_str(PADDING);
         if self.on_fault == OnFault::KeepOthers {
             self.skip_blank_lines(&row.text);
         }
@@ -55,13 +56,15 @@ impl Json {
 
     #[inline]
     pub fn next(&mut self, row: &mut Row) -> std::result::Result<(), String> {
-        row.clear(self.rest.end);
+        row.clear(self.rest.end + PADDING.len());
         if self.objects.next.is_none() {
             let line = (self.on_fault == OnFault::KeepOthers).then(|| row.text[self.rest.clone()].find('\n')).flatten();
             let end = line.map_or(self.rest.end, |length| self.rest.start + length);
             self.objects = Objects::within(&row.text, self.rest.start..end);
             self.rest.start = end;
-            self.skip_blank_lines(&row.text);
+            if line.is_some() {
+                self.skip_blank_lines(&row.text);
+            }
         }
         self.scanner.next(row, &mut self.objects)
     }

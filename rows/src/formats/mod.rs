@@ -155,7 +155,7 @@ impl Format {
         Format::read(name, format, format, origin, side, row)
     }
 
-    #[inline]
+    #[inline(always)]
     fn open(
         &mut self,
         record: &impl Record,
@@ -171,7 +171,7 @@ impl Format {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self, row: &mut Row) -> std::result::Result<(), String> {
         match &mut self.reader {
             Reader::Json(json) => json.next(row)?,

@@ -3,7 +3,7 @@ use proptest::prelude::*;
 use super::*;
 use crate::cell::Cell;
 use crate::json::{Objects, Scanner};
-use crate::row::{Role, Row};
+use crate::row::{PADDING, Role, Row};
 
 /// The dimensions are `s`, `l`, `f` and `d`, of the types that begin with those letters.
 fn typed(mut changes: Value) -> Value {
@@ -134,8 +134,8 @@ fn jacksons_features_are_taken_only_when_switched_on() {
     }
 }
 
-fn any_object() -> impl Strategy<Value = String> {
-    let name = || prop_oneof!["[abc]", "[a-c\"\\\\é\n]{0,3}"];
+pub fn any_object() -> impl Strategy<Value = String> {
+    let name = || prop_oneof![6 => "[abc]", 1 => "a{25,40}[bc]", 5 => "[a-c\"\\\\é\n]{0,3}"];
     let scalar = prop_oneof![
         Just(Value::Null),
         any::<bool>().prop_map(Value::from),
@@ -154,9 +154,13 @@ fn any_object() -> impl Strategy<Value = String> {
     })
 }
 
-/// Valid objects, and the same with one character changed or removed.
 fn any_text() -> impl Strategy<Value = String> {
-    (any_object(), prop::option::of((any::<prop::sample::Index>(), "[\\]\\[{}\",:\\\\0-9eu. \u{1}-]?"))).prop_map(
+    edited(any_object())
+}
+
+/// The texts as they are, and with one character changed or removed.
+pub fn edited(texts: impl Strategy<Value = String>) -> impl Strategy<Value = String> {
+    (texts, prop::option::of((any::<prop::sample::Index>(), "[\\]\\[{}\",:\\\\0-9eu. \u{1}-]?"))).prop_map(
         |(mut text, edit)| {
             if let Some((index, replacement)) = edit {
                 let (at, character) = *index.get(&text.char_indices().collect::<Vec<_>>());
@@ -178,7 +182,7 @@ proptest! {
         let slots = names.map(|name| row.slot(name));
         for text in &texts {
             row.clear(0);
-            row.text.push_str(text);
+            row.text.extend([text, PADDING]);
             let mut objects = Objects::within(text, 0..text.len());
             let ours = scanner.next(&mut row, &mut objects).is_ok() && objects.next.is_none();
             let is_object = text.starts_with('{') || text.starts_with(" {");

@@ -6,6 +6,7 @@ mod filters;
 mod json;
 mod rollup;
 mod schema;
+mod shortcuts;
 mod text;
 
 use std::sync::LazyLock;

@@ -1,0 +1,54 @@
+//! Reading JSON in place: values become cells that point into the text, and nothing is built.
+
+mod scanner;
+mod syntax;
+
+pub use scanner::{Objects, Scanner};
+use syntax::{Syntax, common_value, field, key, next_special, skip_space, value};
+
+use crate::cell::{Cell, Span};
+
+pub const MAX_DEPTH: usize = 256;
+/// What a double can be and JSON cannot say.
+pub const NON_NUMBERS: [&str; 4] = ["NaN", "Infinity", "+Infinity", "-Infinity"];
+
+pub fn non_number(bytes: &[u8]) -> Option<&'static str> {
+    NON_NUMBERS.into_iter().find(|word| bytes.starts_with(word.as_bytes()))
+}
+
+/// The one value that a text is.
+pub fn parse(text: &str) -> Result<Cell, String> {
+    let (bytes, mut cell) = (text.as_bytes(), Cell::Null);
+    let end = value(bytes, skip_space(bytes, 0), 0, &mut cell).map(|end| skip_space(bytes, end));
+    let whole = end.and_then(|end| if end == bytes.len() { Ok(cell) } else { Err(Syntax("the end", end)) });
+    whole.map_err(|syntax| syntax.describe(text))
+}
+
+/// The keys and values of an object that is valid JSON, or the elements of a list, with null for keys.
+pub fn children(text: &str, parent: Span) -> impl Iterator<Item = (Cell, Cell)> + '_ {
+    let (bytes, end) = (text.as_bytes(), parent.end as usize);
+    let (mut at, is_object) = (parent.start as usize, parent.of(text).starts_with('{'));
+    std::iter::from_fn(move || {
+        let (mut name, mut cell) = (Cell::Null, Cell::Null);
+        at = skip_space(bytes, Some(at + 1).filter(|next| *next < end)?);
+        if is_object {
+            (name, at) = key(bytes, at).ok()?;
+        }
+        at = skip_space(bytes, common_value(bytes, at, &mut cell).or_else(|| field(bytes, at, true, &mut cell).ok())?);
+        Some((name, cell))
+    })
+}
+
+pub fn write_string(text: &str, output: &mut String) {
+    if next_special(text.as_bytes(), 0) == text.len() {
+        output.extend(["\"", text, "\""]);
+    } else {
+        output.push_str(&serde_json::Value::from(text).to_string());
+    }
+}
+
+/// Turns the comma after the last member of a list or an object into its end.
+pub fn close(output: &mut String, bracket: char) {
+    output.truncate(output.len() - usize::from(output.ends_with(',')));
+    output.push(bracket);
+}
