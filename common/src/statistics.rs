@@ -74,9 +74,10 @@ fn bounds(chunks: &[&ColumnChunkMetaData]) -> Option<(Bound, Bound)> {
         }
     }
     match (lows.into_iter().min_by(order)?, highs.into_iter().max_by(order)?) {
-        (Bound::Text(low), Bound::Text(high)) => {
-            Some((Bound::Text(low.chars().take(MOST_TEXT_CHARS).collect()), Bound::Text(rounded_up(&high)?)))
-        }
+        (Bound::Text(low), Bound::Text(high)) => Some((
+            Bound::Text(low.chars().take(MOST_TEXT_CHARS).collect()),
+            Bound::Text(rounded_up(&high, MOST_TEXT_CHARS)?),
+        )),
         numbers => Some(numbers),
     }
 }
@@ -101,9 +102,9 @@ pub fn float_of(bits: i64) -> f64 {
     f64::from_bits(bits as u64)
 }
 
-/// A short text that is not before `text`.
-fn rounded_up(text: &str) -> Option<String> {
-    let Some((cut, _)) = text.char_indices().nth(MOST_TEXT_CHARS) else { return Some(text.to_owned()) };
+/// A text of at most that many characters that is not before `text`.
+pub fn rounded_up(text: &str, most_chars: usize) -> Option<String> {
+    let Some((cut, _)) = text.char_indices().nth(most_chars) else { return Some(text.to_owned()) };
     let mut short = text[..cut].to_owned();
     loop {
         if let Some(next) = (short.pop()?..=char::MAX).nth(1) {

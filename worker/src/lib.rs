@@ -25,6 +25,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use compaction::Compactor;
+pub use files::Encoder;
 use home::Home;
 use millrace_common::metrics::Metrics;
 use millrace_common::protocol::{Budgets, HEARTBEAT_PERIOD, Heartbeat, HeartbeatReply, Refusal, WorkerId};

@@ -1,9 +1,6 @@
 //! Encoding a batch as a piece: a Parquet file of one row group.
 
-use std::collections::HashSet;
-
-use arrow_array::cast::AsArray;
-use arrow_array::{Array, RecordBatch};
+use arrow_array::RecordBatch;
 use arrow_schema::DataType;
 use millrace_common::table;
 use parquet::arrow::ArrowWriter;
@@ -15,11 +12,13 @@ use parquet::file::properties::{WriterProperties, WriterPropertiesBuilder};
 use parquet::schema::types::ColumnPath;
 use zstd::bulk::Compressor;
 
-use super::coded;
+use super::columns;
+use super::pages::{Pages, Scratch};
 
 /// The version of the layout of segments and of files of rejects, in each file's footer.
 const FORMAT: (&str, &str) = ("millrace.format", "1");
-const SAMPLE_ROWS: usize = 1024;
+/// These rise in small steps.
+const DELTA_CODED: [&str; 2] = [table::TIME, table::OFFSET];
 
 pub fn properties() -> WriterPropertiesBuilder {
     WriterProperties::builder()
@@ -27,11 +26,13 @@ pub fn properties() -> WriterPropertiesBuilder {
         .set_key_value_metadata(Some(vec![KeyValue::new(FORMAT.0.into(), FORMAT.1.to_owned())]))
 }
 
-pub struct Encoder(Compressor<'static>);
+/// Writes Parquet as every file of millrace is written.
+pub struct Encoder(Scratch);
 
 impl Encoder {
     pub fn new() -> std::io::Result<Encoder> {
-        Compressor::new(ZstdLevel::default().compression_level()).map(Encoder)
+        Compressor::new(ZstdLevel::default().compression_level())
+            .map(|zstd| Encoder(Scratch { zstd, body: Vec::new() }))
     }
 
     /// One Parquet file of one row group.
@@ -42,16 +43,18 @@ impl Encoder {
             ArrowWriter::try_new_with_options(Vec::with_capacity(batch.num_rows() * 64), batch.schema(), options)?
                 .into_serialized_writer()?;
         let descriptors = file.schema_descr().columns().to_vec();
-        let (mut leaves, mut row_group) =
-            (factory.create_column_writers(0)?.into_iter().zip(descriptors), file.next_row_group()?);
+        let mut leaves = factory.create_column_writers(0)?.into_iter().zip(descriptors).peekable();
+        let mut row_group = file.next_row_group()?;
 
         // A column at a time, so that only one dictionary and one compressor are in memory and in the cache.
         for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
-            if let Some(column) = column.as_dictionary_opt()
-                && let Some((_, descriptor)) = leaves.next()
+            if let Some((_, descriptor)) = leaves.peek().filter(|_| !DELTA_CODED.contains(&field.name().as_str()))
+                && let mut pages = Pages::new(descriptor.clone(), &mut self.0)
+                && let Some(statistics) = columns::write(column, &mut pages)?
             {
-                let (bytes, closed) = coded::column_chunk(column, descriptor, &mut self.0)?;
+                let (bytes, closed) = pages.finish(statistics)?;
                 row_group.append_column(&bytes, closed)?;
+                leaves.next();
                 continue;
             }
             for (values, (mut writer, _)) in compute_leaves(field, column)?.iter().zip(&mut leaves) {
@@ -67,22 +70,14 @@ impl Encoder {
 fn properties_for(batch: &RecordBatch) -> WriterProperties {
     // Pages that fit the cache are copied and compressed more cheaply.
     let mut properties = properties().set_data_page_size_limit(256 << 10);
-    for (field, column) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+    for field in batch.schema_ref().fields() {
         let path = || ColumnPath::new(vec![field.name().clone()]);
-        if [table::TIME, table::OFFSET].contains(&field.name().as_str()) {
+        if DELTA_CODED.contains(&field.name().as_str()) {
             properties = properties.set_column_encoding(path(), Encoding::DELTA_BINARY_PACKED);
-        } else if !rarely_repeats(column) {
+        } else if *field.data_type() != DataType::Binary {
             continue;
         }
         properties = properties.set_column_dictionary_enabled(path(), false);
     }
     properties.build()
-}
-
-/// Whether a dictionary would cost more than it saves.
-fn rarely_repeats(column: &dyn Array) -> bool {
-    match column.as_string_opt::<i32>() {
-        Some(texts) => texts.iter().take(SAMPLE_ROWS).collect::<HashSet<_>>().len() > texts.len().min(SAMPLE_ROWS) / 2,
-        None => *column.data_type() == DataType::Binary,
-    }
 }

@@ -3,10 +3,11 @@
 //! Each persist encodes a buffer once, into a local *run*: small Parquet files (*pieces*) end to end, one per time
 //! chunk. Publishing copies the pieces' row groups into segments without decoding them.
 
-mod coded;
+mod columns;
 mod encode;
 mod join;
 mod output;
+mod pages;
 mod runs;
 mod scribe;
 #[cfg(test)]

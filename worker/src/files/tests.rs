@@ -1,8 +1,10 @@
 use std::fs;
 use std::path::Path;
+use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int64Type};
+use arrow_array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray};
 use bytes::Bytes;
 use millrace_common::kafka::OwnedRecord;
 use millrace_common::offsets::Partition;
@@ -10,8 +12,10 @@ use millrace_common::protocol::{Recipe, Sequence};
 use millrace_common::spec::Submission;
 use millrace_common::table::Table;
 use millrace_rows::{Blueprint, Buffer, Decoder};
+use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::file::metadata::PageIndexPolicy;
+use parquet::file::properties::WriterProperties;
 use proptest::prelude::*;
 use serde_json::json;
 use tempfile::TempDir;
@@ -48,7 +52,7 @@ fn joined(runs: &Runs, table: &mut Table) -> ParquetRecordBatchReaderBuilder<Byt
     let pieces: Vec<_> = runs.manifests(7).take(3).flat_map(|manifest| manifest.unwrap().pieces).collect();
     let found: Vec<_> = pieces.iter().flat_map(|piece| piece.found.clone()).collect();
     let bound = found.iter().cloned().zip(table.discover(&found)).collect();
-    let (mut joiner, mut file) = (Joiner::new(&pieces, std::sync::Arc::new(bound)), Vec::new());
+    let (mut joiner, mut file) = (Joiner::new(&pieces, Arc::new(bound)), Vec::new());
     pieces.iter().for_each(|piece| file.extend(joiner.append(piece, runs.read(7, piece).unwrap()).unwrap()));
     file.extend(joiner.finish().unwrap());
     let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Required);
@@ -176,5 +180,45 @@ proptest! {
         if present().all(|text| text.len() <= 64) {
             prop_assert_eq!((statistics.min_bytes_opt(), statistics.max_bytes_opt()), (present().min(), present().max()));
         }
+    }
+
+    /// The sizes reach past a page in rows and in bytes, and past a dictionary in words and in bytes.
+    #[test]
+    fn our_columns_read_back_as_those_of_the_parquet_crate(
+        seed: u64,
+        rows in prop_oneof![8 => 1..1500_usize, 1 => 66_000..70_000_usize],
+        words in prop_oneof![1..20_u64, 200..600_u64, 30_000..40_000_u64, Just(u64::MAX)],
+        padding in prop_oneof![0..4_usize, 40..70_usize],
+        null_share in prop_oneof![Just(0.0), Just(1.0), 0.0..1.0],
+    ) {
+        let (mut random, pad) = (fastrand::Rng::with_seed(seed), "é".repeat(padding));
+        let mut number = || (random.f64() >= null_share).then(|| (random.u64(..words) as i64).wrapping_sub(3));
+        let numbers: Vec<Option<i64>> = (0..=rows).map(|_| number()).collect();
+        let text = |number: i64| if number == 0 { String::new() } else { format!("{}{pad}{number}", number % 3) };
+        let columns: [(&str, ArrayRef); 3] = [
+            ("long", Arc::new(Int64Array::from(numbers.clone()))),
+            ("int", Arc::new(Int32Array::from_iter(numbers.iter().map(|number| Some((*number)? as i32))))),
+            ("text", Arc::new(StringArray::from_iter(numbers.iter().map(|number| number.map(text))))),
+        ];
+        let batch = RecordBatch::try_from_iter(columns).unwrap().slice(1, rows);
+        let uncut = WriterProperties::builder().set_statistics_truncate_length(None).build();
+        let mut theirs = ArrowWriter::try_new(Vec::new(), batch.schema(), Some(uncut)).unwrap();
+        theirs.write(&batch).unwrap();
+        let theirs = theirs.close().unwrap();
+
+        let file = Bytes::from(Encoder::new().unwrap().piece(&batch).unwrap());
+        let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Required);
+        let ours = ParquetRecordBatchReaderBuilder::try_new_with_options(file, options).unwrap();
+        for (ours, theirs) in ours.metadata().row_group(0).columns().iter().zip(theirs.row_group(0).columns()) {
+            let (ours, theirs) = (ours.statistics().unwrap(), theirs.statistics().unwrap());
+            let (least, most) = (ours.min_bytes_opt().cmp(&theirs.min_bytes_opt()), ours.max_bytes_opt().cmp(&theirs.max_bytes_opt()));
+            prop_assert_eq!(ours.null_count_opt(), theirs.null_count_opt());
+            prop_assert!(least.is_eq() || least.is_lt() && !ours.min_is_exact());
+            prop_assert!(most.is_eq() || most.is_gt() && !ours.max_is_exact());
+        }
+        // Through the index of pages.
+        let skipped = random.usize(..rows);
+        let read = ours.with_offset(skipped).with_batch_size(rows).build().unwrap().next().unwrap().unwrap();
+        prop_assert_eq!(read, batch.slice(skipped, rows - skipped));
     }
 }

@@ -27,7 +27,7 @@ impl Sizing {
     }
 
     fn queue_bytes(&self) -> u64 {
-        (self.memory / 32).clamp(1 << 20, 8 << 20)
+        (self.memory / 32).clamp(1 << 20, 4 << 20)
     }
 
     /// A spec may ask for smaller fetches, but not for larger ones.
@@ -40,7 +40,7 @@ impl Sizing {
             ("queued.min.messages", self.queue_bytes() / 1024),
             ("fetch.max.bytes", self.fetch_bytes.min(asked)),
             // The default of a second would starve a reader that empties its queue in milliseconds.
-            ("fetch.queue.backoff.ms", 5),
+            ("fetch.queue.backoff.ms", 2),
         ];
         settings.extend(ours.map(|(name, value)| (name.to_owned(), value.to_string())));
         settings
@@ -68,7 +68,7 @@ mod tests {
     #[test]
     fn fetches_grow_for_plain_data_and_stay_small_for_data_that_unpacks_a_thousandfold() {
         let first = |fetched| Sizing::new(256 << 20, FIRST_FETCH_BYTES).measure(0, 8 << 20, true, fetched);
-        assert_eq!([8 << 20, 1 << 20, 8 << 10].map(first), [Some(4 << 20), Some(2 << 20), None]);
-        assert_eq!(Sizing::new(256 << 20, 4 << 20).measure(0, 800 << 20, false, 1 << 20), Some(20_971));
+        assert_eq!([8 << 20, 1 << 20, 8 << 10].map(first), [Some(4 << 20), Some(1 << 20), None]);
+        assert_eq!(Sizing::new(256 << 20, 4 << 20).measure(0, 800 << 20, false, 1 << 20), Some(10_485));
     }
 }
