@@ -1,51 +1,109 @@
-//! What no reader of the flat backlog can go below.
+//! The work that is left if decoding were free: fetching the flat backlog, and encoding its rows as Parquet.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use millrace_common::kafka::{Client, Fetched, Record};
+use arrow_array::RecordBatch;
+use millrace_common::kafka::{Client, Fetched, Message, Record};
 use millrace_common::offsets::Partition;
+use millrace_common::protocol::Recipe;
+use millrace_common::spec::Submission;
+use millrace_common::table::Table;
+use millrace_rows::{Blueprint, Decoder, Tally};
+use millrace_worker::Encoder;
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
 
 use crate::backlog::Backlog;
 use crate::bench::Bench;
+use crate::report::Target::AtLeast;
 use crate::run::Run;
+use crate::support::block_on;
 use crate::support::process::cpu_seconds;
 use crate::{ingest, report};
 
+/// As much as a task buffers for a row group.
+const BUFFER_BYTES: u64 = 16 << 20;
+
 pub fn measure(bench: &Bench) {
     let flat = bench.flat();
-    let [millrace, fetching] = bench.medians([&|| ingest::standalone(flat), &|| fetch(flat)]);
-    report::header(&["", "Rows per CPU-second", "Rows per second", "CPU beside millrace"]);
-    for (name, run) in [("millrace", millrace), ("Fetching alone", fetching)] {
-        let figures = [run.rows_per_cpu_second(), run.rows_per_second(), run.cpu_seconds / millrace.cpu_seconds];
-        report::line(name, &figures.map(report::number));
+    let [millrace, fetching, encoding, by_library] = bench.medians([
+        &|| ingest::standalone(flat),
+        &|| fetch(flat),
+        &|| encode(flat, |rows| Encoder::new().unwrap().piece(rows).unwrap()),
+        &|| encode(flat, with_arrow_writer),
+    ]);
+    let limit = Run { cpu_seconds: fetching.cpu_seconds + encoding.cpu_seconds, ..fetching };
+    report::header(&["", "Rows per CPU-second", "CPU beside millrace"]);
+    for (name, run) in [
+        ("millrace", millrace),
+        ("Fetching alone", fetching),
+        ("Encoding alone", encoding),
+        ("The limit: both", limit),
+        ("Encoding with the parquet crate's `ArrowWriter`", by_library),
+    ] {
+        report::line(name, &[run.rows_per_cpu_second(), run.cpu_seconds / millrace.cpu_seconds].map(report::number));
     }
+    let share = limit.cpu_seconds / millrace.cpu_seconds;
+    report::targets(&[("Rows per CPU-second, over the limit's", share, AtLeast(0.7))]);
+}
+
+fn fetch(backlog: &Backlog) -> Run {
+    let own_cpu = || cpu_seconds(&std::fs::read_to_string("/proc/self/stat").unwrap());
+    let before = own_cpu();
+    read(backlog, |_, record| _ = black_box(record.value()));
+    Run { rows: backlog.rows as f64, cpu_seconds: own_cpu() - before, ..Run::default() }
+}
+
+/// Times only `write`, which runs on this thread and waits for nothing.
+fn encode(backlog: &Backlog, write: fn(&RecordBatch) -> Vec<u8>) -> Run {
+    let spec = Submission::parse(&backlog.spec()).unwrap().spec;
+    let columns = Table::default().bind(&Blueprint::read(&spec.schema).unwrap().declared);
+    let runtime = block_on(async { tokio::runtime::Handle::current() });
+    let mut decoder = Decoder::new(Recipe { columns, spec, rollup: None }.into(), runtime).unwrap();
+    let (mut buffer, mut tally, mut run) = (decoder.buffer(), Tally::default(), Run::default());
+    let mut unread = backlog.rows;
+    read(backlog, |partition, record| {
+        decoder.decode(partition, record, &mut buffer, &mut tally).unwrap();
+        unread -= 1;
+        if tally.memory_bytes >= BUFFER_BYTES || unread == 0 {
+            let (full, started) = (std::mem::replace(&mut buffer, decoder.buffer()), Instant::now());
+            full.finish().for_each(|batch| drop(black_box(write(&batch.rows))));
+            run.cpu_seconds += started.elapsed().as_secs_f64();
+            run.rows += std::mem::take(&mut tally).counts.rows as f64;
+        }
+    });
+    run
+}
+
+fn with_arrow_writer(rows: &RecordBatch) -> Vec<u8> {
+    let properties = WriterProperties::builder().set_compression(Compression::ZSTD(Default::default())).build();
+    let mut writer = ArrowWriter::try_new(Vec::new(), rows.schema(), Some(properties)).unwrap();
+    writer.write(rows).unwrap();
+    writer.into_inner().unwrap()
 }
 
 /// Reads the topic in this process, through the same batch call as a worker.
-fn fetch(backlog: &Backlog) -> Run {
-    let own_cpu = || cpu_seconds(&std::fs::read_to_string("/proc/self/stat").unwrap());
-    let (cpu_before, started) = (own_cpu(), Instant::now());
+fn read(backlog: &Backlog, mut each: impl FnMut(&Partition, &Message<'_>)) {
     let settings = [
         ("bootstrap.servers", &*backlog.kafka.servers),
-        ("fetch.queue.backoff.ms", "5"),
-        ("queued.min.messages", "8192"),
+        ("fetch.queue.backoff.ms", "2"),
+        ("queued.min.messages", "4096"),
     ];
     let client = Client::new(&settings.map(|(name, value)| (name.to_owned(), value.to_owned())).into()).unwrap();
-    client
-        .assign(&(0..backlog.partitions).map(|number| (Partition::new(&*backlog.topic, number), 0)).collect())
-        .unwrap();
-    let mut unread = backlog.rows;
+    let starts = (0..backlog.partitions).map(|number| (Partition::new(&*backlog.topic, number), 0));
+    client.assign(&starts.collect()).unwrap();
+    let mut unread = backlog.rows as usize;
     while unread > 0 {
         let batch = client.fetch(1000);
         if batch.is_empty() {
             std::thread::park_timeout(Duration::from_millis(100));
         }
-        for record in batch.iter().filter(|message| message.kind() == Fetched::Record) {
-            black_box(record.value().unwrap());
-            unread -= 1;
+        for records in batch.chunk_by(Message::continues_with).filter(|run| run[0].kind() == Fetched::Record) {
+            let partition = records[0].partition().unwrap();
+            records.iter().for_each(|record| each(&partition, record));
+            unread -= records.len();
         }
     }
-    let (cpu_seconds, seconds) = (own_cpu() - cpu_before, started.elapsed().as_secs_f64());
-    Run { rows: backlog.rows as f64, cpu_seconds, seconds, ..Run::default() }
 }
