@@ -1,5 +1,5 @@
-//! What a backlog costs: `cargo bench --bench backlog [-- PART...]`. It starts Apache Kafka, loads backlogs, runs millrace
-//! and its peers on them in turn, checks every output against the input, and prints Markdown. Linux only.
+//! What a backlog costs: `cargo bench --bench backlog [-- PART...]`. It starts Apache Kafka, loads backlogs, runs
+//! millrace and its peers on them in turn, checks every output against the input, and prints Markdown. Linux only.
 //!
 //! | Variable | Default | Sets |
 //! |---|---|---|

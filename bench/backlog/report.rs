@@ -30,6 +30,7 @@ pub fn runs(named: &[(&str, Run)]) {
 pub enum Target {
     AtLeast(f64),
     AtMost(f64),
+    Under(f64),
 }
 
 /// Prints a table of figures, each beside its target.
@@ -39,6 +40,7 @@ pub fn targets(figures: &[(&str, f64, Target)]) {
         let (wanted, is_met) = match target {
             Target::AtLeast(least) => (format!("at least {least}"), value >= least),
             Target::AtMost(most) => (format!("at most {most}"), value <= most),
+            Target::Under(bound) => (format!("under {bound}"), value < bound),
         };
         let verdict = match is_met {
             _ if !value.is_finite() => "run too short",

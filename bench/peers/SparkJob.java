@@ -46,7 +46,8 @@ public final class SparkJob {
      * aggregated by itself, which also needs no state store. A repeated batch replaces its own folder.
      */
     private static VoidFunction2<Dataset<Row>, Long> eachBatch(String query, String table) {
-        return (batch, id) -> select(query, batch).write().mode("overwrite").partitionBy("day").parquet(table + "/" + id);
+        return (batch, id) ->
+                select(query, batch).write().mode("overwrite").partitionBy("day").parquet(table + "/" + id);
     }
 
     private static Dataset<Row> select(String query, Dataset<Row> records) {

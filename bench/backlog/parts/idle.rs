@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use crate::bench::Bench;
-use crate::report::Target::AtMost;
+use crate::report::Target::Under;
 use crate::support::Millrace;
 use crate::workload::Workload;
 use crate::{ingest, report};
@@ -23,7 +23,7 @@ pub fn measure(bench: &Bench) {
     let share = (process.cpu_seconds() - before) / WATCHED.as_secs_f64();
     println!("\nThe {} s after a commit of {} rows.", WATCHED.as_secs(), report::count(backlog.rows));
     report::targets(&[
-        ("Percent of a core", share * 100.0, AtMost(1.0)),
-        ("Resident MiB at the end", process.metric("process_resident_memory_bytes") / 1048576.0, AtMost(60.0)),
+        ("Percent of a core", share * 100.0, Under(1.0)),
+        ("Resident MiB at the end", process.metric("process_resident_memory_bytes") / 1048576.0, Under(60.0)),
     ]);
 }

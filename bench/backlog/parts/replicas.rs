@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::backlog::Backlog;
 use crate::bench::Bench;
-use crate::report::Target::{AtLeast, AtMost};
+use crate::report::Target::{AtLeast, AtMost, Under};
 use crate::run::{Run, median, quantile};
 use crate::support::Millrace;
 use crate::{ingest, report};
@@ -56,7 +56,7 @@ pub fn checkpoints(bench: &Bench) {
     }
     report::targets(&[
         ("Rows per second with one a second, over those with one in 10 s", rate(&frequent) / rate(&rare), AtLeast(0.9)),
-        ("p99 of the ledger's `pauseMillis`, with one a second", quantile(pauses(&frequent), 0.99), AtMost(50.0)),
+        ("p99 of the ledger's `pauseMillis`, with one a second", quantile(pauses(&frequent), 0.99), Under(50.0)),
     ]);
 }
 

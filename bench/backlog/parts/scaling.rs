@@ -4,7 +4,7 @@ use crate::backlog::{Backlog, PARTITIONS};
 use crate::bench::Bench;
 use crate::ingest::{self, standalone, standalone_with};
 use crate::report;
-use crate::report::Target::{AtLeast, AtMost};
+use crate::report::Target::{AtLeast, AtMost, Under};
 use crate::run::Run;
 use crate::support::Millrace;
 use crate::workload::Workload;
@@ -50,8 +50,8 @@ pub fn width(bench: &Bench) {
     let per_value = |run: Run, backlog: &Backlog| run.cpu_seconds / run.rows / backlog.workload.columns.len() as f64;
     let growth = |run, backlog| per_value(run, backlog) / per_value(base, &plain);
     report::targets(&[
-        ("CPU per value with 10 times the partitions", growth(partitions, &spread), AtMost(1.3)),
-        ("CPU per value with 10 times the columns", growth(columns, &wide), AtMost(1.3)),
-        ("CPU per value with 10 times the pipelines", growth(pipelines, &short), AtMost(1.3)),
+        ("CPU per value with 10 times the partitions", growth(partitions, &spread), Under(1.3)),
+        ("CPU per value with 10 times the columns", growth(columns, &wide), Under(1.3)),
+        ("CPU per value with 10 times the pipelines", growth(pipelines, &short), Under(1.3)),
     ]);
 }

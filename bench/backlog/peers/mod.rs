@@ -17,7 +17,7 @@ use crate::workload::{Column, Kind, Records, Table, Workload};
 
 const ALL: [&dyn Peer; 3] = [&flink::Flink, &spark::Spark, &connect::Connect];
 
-/// For the Kafka consumers of every peer: the isolation that millrace has, large batches, and the kernel's socket buffers.
+/// For every peer's consumers: the isolation that millrace has, large batches, and the kernel's socket buffers.
 const CONSUMER: [(&str, &str); 4] = [
     ("isolation.level", "read_committed"),
     ("max.poll.records", "5000"),

@@ -176,7 +176,7 @@ impl Workload {
         self.columns.iter().partition(|column| column.in_table == Text)
     }
 
-    /// The type in SQL to read a JSON record as, which has just the columns. `nest` makes the type of an object from its fields.
+    /// The type in SQL to read a JSON record as, which has just the columns. `nest` makes an object's type.
     pub fn sql_fields(&self, quote: char, nest: fn(String) -> String) -> String {
         let mut root = Value::Null;
         for column in &self.columns {

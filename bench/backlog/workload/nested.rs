@@ -86,7 +86,8 @@ fn request(random: &mut Rng) -> Value {
     let (browser, system) = (random.choice(BROWSERS).unwrap(), random.choice(SYSTEMS).unwrap());
     let version = random.u8(100..140);
     json!({
-        "method": "POST", "path": "/w/api.php?action=edit&format=json", "status": if random.u8(..50) == 0 { 409 } else { 200 },
+        "method": "POST", "path": "/w/api.php?action=edit&format=json",
+        "status": if random.u8(..50) == 0 { 409 } else { 200 },
         "headers": {
             "accept": "application/json, text/javascript, */*; q=0.01", "accept-encoding": "gzip, deflate, br",
             "user-agent": format!("Mozilla/5.0 ({system}) AppleWebKit/537.36 (KHTML, like Gecko) {browser}/{version}.0")
@@ -95,7 +96,9 @@ fn request(random: &mut Rng) -> Value {
             "browser": {"family": browser, "major": version},
             "system": {"family": system, "isMobile": matches!(system, "Android" | "iOS")}
         },
-        "timing": {"parseMillis": random.u16(..300), "storeMillis": random.u16(..80), "totalMillis": random.u16(380..2000)}
+        "timing": {
+            "parseMillis": random.u16(..300), "storeMillis": random.u16(..80), "totalMillis": random.u16(380..2000)
+        }
     })
 }
 
