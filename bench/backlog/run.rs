@@ -48,12 +48,7 @@ impl Run {
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    quantile(values, 0.5)
-}
-
-/// The least value that this share of the values does not exceed.
-pub fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
     let mut values: Vec<f64> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
-    values[(values.len() as f64 * share).ceil() as usize - 1]
+    values[(values.len() - 1) / 2]
 }

@@ -97,10 +97,11 @@ impl Node {
         });
     }
 
-    /// The sum of a metric's series.
+    /// The sum of a metric's series, or the one whose labels are part of the name.
     pub fn metric(&self, name: &str) -> f64 {
         let (_, metrics) = call("GET", &format!("{}/metrics", self.url), Value::Null);
-        let lines = metrics.as_str().unwrap().lines().filter(|line| line.split([' ', '{']).next() == Some(name));
+        let is_named = |line: &&str| line.strip_prefix(name).is_some_and(|rest| rest.starts_with([' ', '{']));
+        let lines = metrics.as_str().unwrap().lines().filter(is_named);
         lines
             .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
             .reduce(|sum, more| sum + more)

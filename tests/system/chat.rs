@@ -73,6 +73,8 @@ fn stale_calls_harm_nothing_and_a_stopped_task_is_replaced() {
     assert_eq!(call("POST", &pause, Value::Null), (200, json!({&topic: {"0": 20}})));
     kafka.send(&topic, 1, events(20..30));
     until("the pause to expire", || millrace.supervisors[0].records_read() == 30);
+    let pauses = |part| millrace.supervisors[0].metric(&format!("millrace_task_pause_seconds_{part}"));
+    assert!(pauses("count") == 1.0 && pauses("sum") > 0.0);
 
     assert_eq!(call("POST", &format!("{task}/stop"), Value::Null).0, 200);
     until("another task", || millrace.replica(1, "leader").1 != task);

@@ -83,6 +83,8 @@ impl Worker {
         let (read, tasks) = (self.outside.records_read.load(Ordering::Relaxed), self.roster().len());
         let budgets = self.budgets();
         metrics.counter("millrace_records_read_total", "Kafka records that this process has taken in.", &[], read);
+        let (help, pauses) = ("How long a task stands still for a checkpoint.", self.outside.pauses().clone());
+        metrics.histogram("millrace_task_pause_seconds", help, &[], &pauses);
         for (name, help, value) in [
             ("millrace_worker_tasks", "Tasks that run on this worker.", tasks as u64),
             ("millrace_worker_capacity", "The most tasks that it runs.", self.capacity as u64),

@@ -1,10 +1,11 @@
 //! What all tasks of a worker share: the line to the supervisor, the object store, and a limit on uploads.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use millrace_common::kafka::Client;
+use millrace_common::metrics::Histogram;
 use millrace_common::protocol::{ColumnsReply, ColumnsRequest, DataFile, Recipe, Refusal, Service, routes};
 use millrace_common::storage::Storage;
 use millrace_common::table::Found;
@@ -29,6 +30,7 @@ pub struct Outside {
     pub records_read: AtomicU64,
     /// What compaction has on the disk.
     pub merge_disk_bytes: Arc<AtomicU64>,
+    pauses: std::sync::Mutex<Histogram>,
     storage: Mutex<Option<Storage>>,
     pub uploads: Semaphore,
 }
@@ -40,9 +42,15 @@ impl Outside {
             uplink,
             records_read: AtomicU64::new(0),
             merge_disk_bytes: Arc::default(),
+            pauses: Default::default(),
             storage: Mutex::new(None),
             uploads: Semaphore::new((memory_limit / MEMORY_PER_UPLOAD).clamp(2, 64) as usize),
         }
+    }
+
+    /// How long tasks have stood still for rounds.
+    pub fn pauses(&self) -> MutexGuard<'_, Histogram> {
+        self.pauses.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub async fn storage(&self, url: &str) -> Result<Storage, String> {

@@ -88,6 +88,8 @@ pub struct Runner {
     reconnect_at: Moment,
     must_reposition: bool,
     kafka_error: Option<String>,
+    /// By a round.
+    paused_since: Option<Moment>,
     upload: CancellationToken,
     ending: Option<Ending>,
 }
@@ -130,6 +132,7 @@ pub fn start(
             reconnect_at: Moment::ZERO,
             must_reposition: true,
             kafka_error: None,
+            paused_since: None,
             upload: CancellationToken::new(),
             ending: None,
         };
@@ -175,6 +178,11 @@ impl Runner {
     pub fn step(&mut self, event: Event) {
         for effect in self.task.step(event, now()) {
             self.perform(effect);
+        }
+        if self.task.is_paused_for_round() {
+            self.paused_since.get_or_insert_with(now);
+        } else if let Some(since) = self.paused_since.take() {
+            self.outside.pauses().observe(now() - since);
         }
     }
 

@@ -8,10 +8,12 @@ use serde_json::{Value, json};
 
 use crate::backlog::Backlog;
 use crate::bench::Bench;
-use crate::report::Target::{AtLeast, AtMost, Under};
-use crate::run::{Run, median, quantile};
+use crate::report::Target::{AtLeast, AtMost};
+use crate::run::{Run, median};
 use crate::support::Millrace;
 use crate::{ingest, report};
+
+const PAUSE_BOUNDS: [&str; 2] = ["0.025", "0.05"];
 
 struct Turn {
     run: Run,
@@ -20,7 +22,15 @@ struct Turn {
     records_read: [f64; 2],
     /// The sizes of the Parquet files in the store that the first leader has not published.
     other_uploads: Vec<u64>,
-    pause_millis: Vec<f64>,
+    pauses: Pauses,
+}
+
+/// From the workers' histogram of the time that a task stands still, from its pause until it reads on.
+struct Pauses {
+    count: f64,
+    seconds: f64,
+    /// How many took no longer than each of [`PAUSE_BOUNDS`].
+    within: [f64; 2],
 }
 
 pub fn second_replica(bench: &Bench) {
@@ -48,15 +58,17 @@ pub fn second_replica(bench: &Bench) {
 pub fn checkpoints(bench: &Bench) {
     let flat = bench.flat();
     let [rare, frequent] = bench.turns([&|| turn(flat, 2, "PT10S"), &|| turn(flat, 2, "PT1S")]);
-    let pauses = |turns: &[Turn]| turns.iter().flat_map(|turn| turn.pause_millis.clone()).collect::<Vec<f64>>();
-    report::header(&["A checkpoint", "Rows per second", "Checkpoints in all turns", "Median pause, ms", "Longest, ms"]);
+    let total = |turns: &[Turn], figure: fn(&Pauses) -> f64| turns.iter().map(|turn| figure(&turn.pauses)).sum::<f64>();
+    let mean = |turns: &[Turn], figure| total(turns, figure) / total(turns, |pauses| pauses.count);
+    let [under_25, under_50]: [fn(&Pauses) -> f64; 2] = [|one| one.within[0] * 100.0, |one| one.within[1] * 100.0];
+    report::header(&["A checkpoint", "Rows per second", "Pauses in all turns", "Mean, ms", "Percent under 25 ms"]);
     for (name, turns) in [("Every 10 s", &rare), ("Every second", &frequent)] {
-        let figures = [rate(turns), pauses(turns).len() as f64, median(pauses(turns)), quantile(pauses(turns), 1.0)];
-        report::line(name, &figures.map(report::number));
+        let (count, millis) = (total(turns, |pauses| pauses.count), mean(turns, |pauses| pauses.seconds * 1000.0));
+        report::line(name, &[rate(turns), count, millis, mean(turns, under_25)].map(report::number));
     }
     report::targets(&[
         ("Rows per second with one a second, over those with one in 10 s", rate(&frequent) / rate(&rare), AtLeast(0.9)),
-        ("p99 of the ledger's `pauseMillis`, with one a second", quantile(pauses(&frequent), 0.99), Under(50.0)),
+        ("Percent of pauses under 50 ms, with one a second", mean(&frequent, under_50), AtLeast(99.0)),
     ]);
 }
 
@@ -82,13 +94,16 @@ fn turn(backlog: &Backlog, replicas: usize, period: &str) -> Turn {
     let run = ingest::finish(&millrace, backlog, &["events".to_owned()], started);
 
     let workers = [first, 1 - first].map(|index| &millrace.workers[index]);
-    let sequences = millrace.published();
+    let pauses = |part: &str| -> f64 {
+        workers.iter().map(|worker| worker.metric(&format!("millrace_task_pause_seconds_{part}"))).sum()
+    };
+    let within = PAUSE_BOUNDS.map(|bound| pauses(&format!("bucket{{le=\"{bound}\"}}")));
     Turn {
         run,
         cpu_seconds: workers.map(|worker| worker.cpu_seconds()),
         records_read: workers.map(|worker| worker.records_read() as f64),
-        other_uploads: other_uploads(&millrace, &sequences, &leader),
-        pause_millis: sequences.iter().map(|sequence| sequence["pauseMillis"].as_f64().unwrap()).collect(),
+        other_uploads: other_uploads(&millrace, &millrace.published(), &leader),
+        pauses: Pauses { count: pauses("count"), seconds: pauses("sum"), within },
     }
 }
 

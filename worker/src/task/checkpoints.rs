@@ -56,6 +56,10 @@ impl Task {
         self.held.last().filter(|held| held.is_open())
     }
 
+    pub fn is_paused_for_round(&self) -> bool {
+        self.open().is_some_and(|open| self.pauses.holds(open.sequence.number))
+    }
+
     pub(super) fn fence(&self, sequence: u64) -> Fence {
         Fence { epoch: self.plan.version.epoch, term: self.plan.term, sequence }
     }
