@@ -52,6 +52,27 @@ fn a_thousand_partitions() {
 
 #[test]
 #[ignore = "needs services: run tests/run"]
+fn partitions_take_turns_at_a_backlog() {
+    let (kafka, mut millrace) = (Kafka::shared(), Millrace::new().with(1, 0));
+    // This makes a turn about 5,800 of these records.
+    millrace.add_worker(&["--memory-limit", "64MiB"]);
+    let record = format!(r#"{{"time":1700000000000,"unused":"{}"}}"#, "x".repeat(20_000));
+    let (topic, each) = (kafka.topic(3), 12_000);
+    kafka.send(&topic, 3, std::iter::repeat_n(record.into(), 3 * each));
+    millrace.submit(spec(&kafka, &topic, json!({"tuningConfig": {"maxTotalRows": 2000}})));
+    millrace.flush();
+    assert_eq!(
+        millrace.sql("SELECT count(*), count(DISTINCT (__partition, __offset)) FROM t"),
+        json!([[3 * each, 3 * each]])
+    );
+    for sequence in millrace.published() {
+        let ends = || sequence["end"][&topic].as_object().unwrap().values().map(|end| end.as_i64().unwrap());
+        assert!(ends().max().unwrap() - ends().min().unwrap() < 9000, "{sequence}");
+    }
+}
+
+#[test]
+#[ignore = "needs services: run tests/run"]
 fn large_records_while_the_store_is_down() {
     let (kafka, mut s3, mut millrace) = (Kafka::shared(), S3::own(), Millrace::new());
     millrace.store_in(&s3);

@@ -5,6 +5,7 @@
 //! When too many are, that partition stops fetching until they are taken.
 
 mod sizing;
+mod turns;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
@@ -16,7 +17,7 @@ use millrace_common::offsets::{Offsets, Partition, PerPartition};
 use millrace_common::protocol::{self, Lost};
 use millrace_common::time::Moment;
 pub use sizing::FIRST_FETCH_BYTES;
-use sizing::Sizing;
+use sizing::{Sizing, memory_of};
 
 use crate::task::Resume;
 
@@ -55,12 +56,18 @@ pub struct Source {
     /// Whether the task may have heard of a trouble that is over, or not of one that there is.
     troubled: bool,
     has_delivered: bool,
+    /// The lanes for whose sake others rest.
+    owed: BTreeSet<Partition>,
+    slack_since: Option<Moment>,
 }
 
 #[derive(Default)]
 struct Lane {
     /// What the task needed when it was last asked.
     wanted: i64,
+    sealed_end: i64,
+    /// What it has delivered in this round of turns, in bytes of memory.
+    spent: u64,
     /// Everything before this has been delivered.
     position: i64,
     fetching: bool,
@@ -107,6 +114,8 @@ impl Source {
             next_start: None,
             troubled: false,
             has_delivered: false,
+            owed: BTreeSet::new(),
+            slack_since: None,
         })
     }
 
@@ -151,7 +160,8 @@ impl Source {
         self.next_start = None;
         for (partition, point) in points.iter() {
             let lane = self.lanes.entry(partition.clone()).or_default();
-            lane.wanted = point.offset;
+            (lane.wanted, lane.sealed_end) = (point.offset, point.sealed_end);
+            lane.wake_if_awaited();
             if lane.fetching || self.waiting.contains(partition) {
                 continue;
             }
@@ -190,20 +200,27 @@ impl Source {
         }
         let client = self.client.clone();
         let batch = client.fetch(BATCH);
+        let bytes = memory_of(&batch);
+        self.note_slack(batch.len() == BATCH || bytes >= self.sizing.queue_bytes() / 4, now);
         if batch.is_empty() {
             return Ok(false);
         }
         self.confirm_cluster()?;
-        let value_bytes = batch.iter().map(|message| message.value().map_or(0, <[u8]>::len) as u64).sum();
-        let better = self.sizing.measure(batch.len() as u64, value_bytes, batch.len() < BATCH, client.fetched_bytes());
+        let better = self.sizing.measure(bytes, batch.len() < BATCH, client.fetched_bytes());
         self.better_fetch_bytes = better.or(self.better_fetch_bytes);
         for run in batch.chunk_by(Message::continues_with) {
             // The rest of the batch may still hold records of a lane that has just stopped.
             let fetching = |partition: &Partition| self.lanes.get(partition).is_some_and(|lane| lane.fetching);
             let Some(partition) = run[0].partition().filter(fetching) else { continue };
             match run[0].kind() {
-                Fetched::Record => self.on_records(&partition, run, intake, now),
-                Fetched::End => self.on_end(&partition, run[0].offset(), intake),
+                Fetched::Record => {
+                    self.on_records(&partition, run, intake, now);
+                    self.spend(&partition, memory_of(run), now);
+                }
+                Fetched::End => {
+                    self.on_end(&partition, run[0].offset(), intake);
+                    self.note_caught_up(&partition, now);
+                }
                 Fetched::Lost { diverged } => {
                     let truncated_at = diverged.then(|| cut_offset(&run[0]).unwrap_or(self.lanes[&partition].needed()));
                     self.on_trouble(&partition, Trouble::Lost { truncated_at }, now);

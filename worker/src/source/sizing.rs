@@ -4,7 +4,7 @@
 //! depends on the data, by a factor from 1 to thousands. So a task starts with tiny fetches, measures the factor, and
 //! makes a new consumer whenever the size that fits its budget is far from the one that it has.
 
-use millrace_common::kafka::Properties;
+use millrace_common::kafka::{Properties, Record};
 
 /// A broker returns at least one batch, however small the limit.
 pub const FIRST_FETCH_BYTES: u64 = 4 << 10;
@@ -26,7 +26,7 @@ impl Sizing {
         Sizing { memory, fetch_bytes, delivered: 0, fetched_before: 0 }
     }
 
-    fn queue_bytes(&self) -> u64 {
+    pub fn queue_bytes(&self) -> u64 {
         (self.memory / 32).clamp(1 << 20, 4 << 20)
     }
 
@@ -47,8 +47,8 @@ impl Sizing {
     }
 
     /// Counts a batch, and returns a better size for fetches if it has found one.
-    pub fn measure(&mut self, records: u64, value_bytes: u64, queue_is_empty: bool, fetched: u64) -> Option<u64> {
-        self.delivered += value_bytes + records * RECORD_OVERHEAD;
+    pub fn measure(&mut self, bytes: u64, queue_is_empty: bool, fetched: u64) -> Option<u64> {
+        self.delivered += bytes;
         // What is still queued has been counted as fetched and not as delivered, so it must be little.
         if self.delivered < if queue_is_empty { SMALLEST_SAMPLE_BYTES } else { 8 * self.queue_bytes() } {
             return None;
@@ -61,14 +61,19 @@ impl Sizing {
     }
 }
 
+/// What records take in librdkafka's queue.
+pub fn memory_of(records: &[impl Record]) -> u64 {
+    records.iter().map(|record| record.value().map_or(0, <[u8]>::len) as u64 + RECORD_OVERHEAD).sum()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn fetches_grow_for_plain_data_and_stay_small_for_data_that_unpacks_a_thousandfold() {
-        let first = |fetched| Sizing::new(256 << 20, FIRST_FETCH_BYTES).measure(0, 8 << 20, true, fetched);
+        let first = |fetched| Sizing::new(256 << 20, FIRST_FETCH_BYTES).measure(8 << 20, true, fetched);
         assert_eq!([8 << 20, 1 << 20, 8 << 10].map(first), [Some(4 << 20), Some(1 << 20), None]);
-        assert_eq!(Sizing::new(256 << 20, 4 << 20).measure(0, 800 << 20, false, 1 << 20), Some(10_485));
+        assert_eq!(Sizing::new(256 << 20, 4 << 20).measure(800 << 20, false, 1 << 20), Some(10_485));
     }
 }

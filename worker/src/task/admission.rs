@@ -40,6 +40,8 @@ pub struct Resume {
     pub offset: i64,
     /// Of the last record before `offset`, if known. Only holes lie between the two.
     pub anchor: Option<Anchor>,
+    /// Sealed sequences end here. Records before it are more urgent than others.
+    pub sealed_end: i64,
 }
 
 impl Room {
@@ -106,7 +108,8 @@ impl Task {
                 }
                 let inherited = before.map_or(self.plan.anchors.get(partition).copied(), |before| before.anchor);
                 let anchor = held.mark.anchors.get(partition).copied().or(inherited);
-                points.insert(partition.clone(), Resume { offset, anchor });
+                let ends = self.held.iter().filter_map(|held| held.sequence.end.as_ref()?.get(partition).copied());
+                points.insert(partition.clone(), Resume { offset, anchor, sealed_end: ends.max().unwrap_or(0) });
             }
         }
         points

@@ -159,7 +159,9 @@ impl Task {
         }
         let fetched = self.relay.active().filter(|(_, route, _)| !route.parked);
         fetched
-            .map(|(partition, _, lane)| (partition.clone(), Resume { offset: lane.next(), anchor: lane.anchor() }))
+            .map(|(partition, _, lane)| {
+                (partition.clone(), Resume { offset: lane.next(), anchor: lane.anchor(), sealed_end: 0 })
+            })
             .collect()
     }
 

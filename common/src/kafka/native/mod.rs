@@ -1,11 +1,11 @@
 //! The parts of librdkafka that the safe `rdkafka` crate lacks: fetching in batches, errors that name their
-//! partition, topic ids and leader epochs. Every unsafe block of millrace is in this module.
+//! partition, topic ids and leader epochs. Every unsafe block is here; the allocator declares one C function.
 
 mod admin;
 mod message;
 mod producer;
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -117,6 +117,16 @@ impl Client {
             messages.set_len(count.try_into().unwrap_or(0));
         }
         messages
+    }
+
+    /// A partition's high watermark as the last fetch told it, even if that had no room for its records.
+    pub fn last_known_end(&self, partition: &Partition) -> Option<i64> {
+        let (topic, mut start, mut end) = (CString::new(&*partition.topic).ok()?, -1, -1);
+        // SAFETY: the handle and the name are live. On an error the offsets stay as they are.
+        unsafe {
+            rd_kafka_get_watermark_offsets(self.handle.as_ptr(), topic.as_ptr(), partition.number, &mut start, &mut end)
+        };
+        (end >= 0).then_some(end)
     }
 
     /// The size of all replies to fetches, as they came over the network.
