@@ -68,7 +68,8 @@ fn encode(backlog: &Backlog, write: fn(&RecordBatch) -> Vec<u8>) -> Run {
         decoder.decode(partition, record, &mut buffer, &mut tally).unwrap();
         unread -= 1;
         if tally.memory_bytes >= BUFFER_BYTES || unread == 0 {
-            let (full, started) = (std::mem::replace(&mut buffer, decoder.buffer()), Instant::now());
+            let next = decoder.buffer().expecting(buffer.forecast());
+            let (full, started) = (std::mem::replace(&mut buffer, next), Instant::now());
             full.finish().for_each(|batch| drop(black_box(write(&batch.rows))));
             run.cpu_seconds += started.elapsed().as_secs_f64();
             run.rows += std::mem::take(&mut tally).counts.rows as f64;

@@ -20,5 +20,5 @@ pub mod sample;
 mod tests;
 
 pub use blueprint::{Blueprint, Declaration};
-pub use buffer::{Batch, Buffer, Reroll, Tally};
+pub use buffer::{Batch, Buffer, Forecast, Reroll, Tally};
 pub use decoder::{Decoder, Fault, MAX_RECORD_BYTES, Waiting};

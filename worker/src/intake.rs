@@ -8,7 +8,7 @@ use millrace_common::kafka::Record;
 use millrace_common::offsets::Partition;
 use millrace_common::protocol::{Anchor, ColumnsReply, Recipe, Service};
 use millrace_common::time::Moment;
-use millrace_rows::{Buffer, Decoder, Tally, Waiting};
+use millrace_rows::{Buffer, Decoder, Forecast, Tally, Waiting};
 use tokio::runtime::Handle;
 use tracing::warn;
 
@@ -29,6 +29,7 @@ pub struct Buffers {
     asked_for_names: Option<Moment>,
     /// Whether a decoder has spent its slots on names that got no column, such as those of filtered rows.
     has_idle_slots: bool,
+    forecast: Forecast,
 }
 
 impl Buffers {
@@ -39,11 +40,13 @@ impl Buffers {
             by_spec_version: BTreeMap::new(),
             asked_for_names: None,
             has_idle_slots: false,
+            forecast: Forecast::default(),
         }
     }
 
     pub fn take(&mut self, sequence: u64) -> Option<Box<Buffer>> {
         let buffer = self.by_sequence.remove(&sequence);
+        self.forecast = buffer.as_deref().map(Buffer::forecast).unwrap_or(std::mem::take(&mut self.forecast));
         // A buffer goes by its decoder's slots.
         if self.by_sequence.is_empty() && std::mem::take(&mut self.has_idle_slots) {
             self.by_spec_version.clear();
@@ -89,7 +92,8 @@ impl Buffers {
             Decoder::new(recipe.clone(), self.runtime.clone()).map_err(unusable)
         });
         let decoder = decoder.as_mut().map_err(|(cause, _)| cause.clone())?;
-        let buffer = self.by_sequence.entry(sequence).or_insert_with(|| Box::new(decoder.buffer()));
+        let new = || Box::new(decoder.buffer().expecting(std::mem::take(&mut self.forecast)));
+        let buffer = self.by_sequence.entry(sequence).or_insert_with(new);
         Ok((decoder, buffer))
     }
 }

@@ -4,7 +4,7 @@
 //! without.
 
 use millrace_common::time::now;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::backlog::Backlog;
 use crate::bench::Bench;
@@ -20,8 +20,10 @@ struct Turn {
     /// Of the worker that led at first, and of the other.
     cpu_seconds: [f64; 2],
     records_read: [f64; 2],
-    /// The sizes of the Parquet files in the store that the first leader has not published.
-    other_uploads: Vec<u64>,
+    /// The Parquet files in the store that no commit has. Only a follower would leave any.
+    other_uploads: usize,
+    /// A leader that trails its follower by seconds is replaced.
+    has_other_leader: bool,
     pauses: Pauses,
 }
 
@@ -45,12 +47,12 @@ pub fn second_replica(bench: &Bench) {
         report::line(name, &[cpu_seconds, read, rate].map(report::number));
     }
 
+    println!("\nThe follower took the lead in {} turns.", pair.iter().filter(|turn| turn.has_other_leader).count());
     let cpu = median(pair.iter().map(|turn| turn.cpu_seconds[1] / turn.cpu_seconds[0]));
-    let uploads: Vec<u64> = pair.iter().flat_map(|turn| turn.other_uploads.clone()).collect();
+    let uploads: usize = pair.iter().map(|turn| turn.other_uploads).sum();
     report::targets(&[
         ("The follower's CPU, over the leader's", cpu, AtMost(1.0)),
-        ("Files that the follower uploaded, in all turns", uploads.len() as f64, AtMost(0.0)),
-        ("Their bytes", uploads.iter().sum::<u64>() as f64, AtMost(0.0)),
+        ("Uploaded files that no commit has, in all turns", uploads as f64, AtMost(0.0)),
         ("Rows per second with two replicas, over those with one", rate(&pair) / rate(&single), AtLeast(0.9)),
     ]);
 }
@@ -102,17 +104,18 @@ fn turn(backlog: &Backlog, replicas: usize, period: &str) -> Turn {
         run,
         cpu_seconds: workers.map(|worker| worker.cpu_seconds()),
         records_read: workers.map(|worker| worker.records_read() as f64),
-        other_uploads: other_uploads(&millrace, &millrace.published(), &leader),
+        other_uploads: other_uploads(&millrace),
+        has_other_leader: millrace.published().iter().any(|sequence| sequence["publishedBy"] != leader),
         pauses: Pauses { count: pauses("count"), seconds: pauses("sum"), within },
     }
 }
 
-fn other_uploads(millrace: &Millrace, sequences: &[Value], leader: &Value) -> Vec<u64> {
+fn other_uploads(millrace: &Millrace) -> usize {
     let mut stored = millrace.objects(".parquet");
-    for sequence in sequences.iter().filter(|sequence| sequence["publishedBy"] == *leader) {
+    for sequence in millrace.published() {
         for file in millrace.list(&format!("sequences/{}/files", sequence["id"])) {
             stored.retain(|path| !path.ends_with(file["path"].as_str().unwrap()));
         }
     }
-    stored.iter().map(|file| file.metadata().unwrap().len()).collect()
+    stored.len()
 }

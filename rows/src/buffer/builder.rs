@@ -12,6 +12,7 @@ use millrace_common::kinds::{ColumnType, Scalar};
 use millrace_common::table::utc_micros;
 use millrace_common::time::DAY;
 
+use super::forecast::Size;
 use super::texts::Texts;
 use crate::cell::Cell;
 
@@ -46,20 +47,24 @@ pub fn width(kind: ColumnType) -> u64 {
 
 impl Builder {
     pub fn new(kind: ColumnType) -> Builder {
+        Builder::with_room(kind, Size::default())
+    }
+
+    pub fn with_room(kind: ColumnType, size: Size) -> Builder {
         match kind {
-            ColumnType::STRING => Builder::String(Texts::default()),
-            ColumnType::LONG => Builder::Long(Int64Builder::with_capacity(0)),
-            ColumnType::FLOAT => Builder::Float(Float32Builder::with_capacity(0)),
-            ColumnType::DOUBLE => Builder::Double(Float64Builder::with_capacity(0)),
-            ColumnType::One(Scalar::Boolean) => Builder::Boolean(BooleanBuilder::with_capacity(0)),
-            ColumnType::One(Scalar::Date) => Builder::Date(Date32Builder::with_capacity(0)),
+            ColumnType::STRING => Builder::String(Texts::coded(size)),
+            ColumnType::LONG => Builder::Long(Int64Builder::with_capacity(size.rows)),
+            ColumnType::FLOAT => Builder::Float(Float32Builder::with_capacity(size.rows)),
+            ColumnType::DOUBLE => Builder::Double(Float64Builder::with_capacity(size.rows)),
+            ColumnType::One(Scalar::Boolean) => Builder::Boolean(BooleanBuilder::with_capacity(size.rows)),
+            ColumnType::One(Scalar::Date) => Builder::Date(Date32Builder::with_capacity(size.rows)),
             ColumnType::TIMESTAMP => {
-                Builder::Timestamp(TimestampMicrosecondBuilder::with_capacity(0).with_data_type(utc_micros()))
+                Builder::Timestamp(TimestampMicrosecondBuilder::with_capacity(size.rows).with_data_type(utc_micros()))
             }
-            ColumnType::Json => Builder::Json(Texts::plain()),
+            ColumnType::Json => Builder::Json(Texts::plain(size)),
             ColumnType::List(scalar) => {
                 let elements = match scalar {
-                    Scalar::String => Builder::String(Texts::plain()),
+                    Scalar::String => Builder::String(Texts::plain(Size::default())),
                     _ => Builder::new(ColumnType::One(scalar)),
                 };
                 Builder::List(Box::new(Lists { ends: vec![0], present: NullBufferBuilder::new(0), elements }))
@@ -158,6 +163,14 @@ impl Builder {
             Builder::String(texts) | Builder::Json(texts) => texts.append_nulls(count),
             Builder::Long(longs) => longs.append_nulls(count),
             _ => (0..count).for_each(|_| _ = self.append_any(Cell::Null, "", &mut String::new(), &mut 0)),
+        }
+    }
+
+    /// Those of a column of plain text.
+    pub fn text_bytes(&self) -> usize {
+        match self {
+            Builder::String(Texts::Plain(texts)) | Builder::Json(Texts::Plain(texts)) => texts.values_slice().len(),
+            _ => 0,
         }
     }
 

@@ -8,6 +8,7 @@ use millrace_common::kinds::{ColumnType, Item, Kind};
 use millrace_common::table::{self, Found};
 
 use super::builder::{Builder, width};
+use super::forecast::Forecast;
 use super::{EMPTY_COLUMN_BYTES, Loss};
 use crate::cell::Cell;
 use crate::row::{Role, Row};
@@ -20,6 +21,7 @@ pub struct FoundColumns {
     overflow: Option<(Builder, usize)>,
     /// What a row takes in all of them, with or without a value.
     row_bytes: u64,
+    forecast: Forecast,
 }
 
 /// It is filled up with nulls only when it gets a value.
@@ -37,6 +39,15 @@ pub fn kind_of(cell: Cell, role: Role, record: &str) -> Kind {
 }
 
 impl FoundColumns {
+    pub fn new(forecast: Forecast) -> FoundColumns {
+        FoundColumns { forecast, ..FoundColumns::default() }
+    }
+
+    /// The slot and the newest column of each field.
+    pub fn newest(&self) -> impl Iterator<Item = (usize, &Builder)> {
+        self.newest.iter().enumerate().filter_map(|(slot, at)| Some((slot, &self.columns[(*at)? as usize].builder)))
+    }
+
     pub fn len(&self) -> usize {
         self.columns.len()
     }
@@ -83,7 +94,7 @@ impl FoundColumns {
             self.newest[slot] = Some(at);
             self.columns.push(Sparse {
                 found: Found { name, kind },
-                builder: Builder::new(column_type),
+                builder: Builder::with_room(column_type, self.forecast.take(slot)),
                 rows: 0,
                 older: newest,
             });

@@ -1,6 +1,7 @@
 //! What a sequence has read since its last persist: Arrow builders for each time chunk, its rejects and its drops.
 
 pub(crate) mod builder;
+mod forecast;
 mod found;
 mod reroll;
 mod rollup;
@@ -13,6 +14,8 @@ use arrow_array::{ArrayRef, Int32Array, Int64Array, RecordBatch, TimestampMicros
 use arrow_schema::{Field, Schema};
 use builder::{Builder, width};
 use foldhash::HashMap;
+pub use forecast::Forecast;
+use forecast::Size;
 use found::FoundColumns;
 use millrace_common::kafka::{OwnedRecord, Record};
 use millrace_common::kinds::ColumnType;
@@ -88,6 +91,8 @@ pub struct Buffer {
     by_start: BTreeMap<i64, usize>,
     /// The chunk of the last row, which most likely holds the next.
     current: usize,
+    /// For the first chunk.
+    forecast: Forecast,
     rejects: Option<RejectsBuilder>,
     drops: Option<RejectsBuilder>,
     positions: Option<PositionsBuilder>,
@@ -113,14 +118,26 @@ struct Chunk {
 impl Buffer {
     pub(crate) fn new(layout: Arc<Layout>) -> Buffer {
         let row_bytes = 24 + layout.dimensions.iter().map(|(_, kind)| width(*kind)).sum::<u64>();
-        let (chunks, by_start, current, rejects, drops, positions, key, measures) = Default::default();
-        Buffer { layout, row_bytes, chunks, by_start, current, rejects, drops, positions, key, measures }
+        let (chunks, by_start, current, forecast, rejects, drops, positions, key, measures) = Default::default();
+        Buffer { layout, row_bytes, chunks, by_start, current, forecast, rejects, drops, positions, key, measures }
     }
 
     /// For a mirror, which keeps only positions and rejects.
     pub fn without_rows() -> Buffer {
         let ((dimensions, metrics, fields), granularity) = (Default::default(), Granularity::All);
         Buffer::new(Arc::new(Layout { dimensions, metrics, fields, granularity, rollup: false, discovers: false }))
+    }
+
+    /// For the buffer that follows this one.
+    pub fn forecast(&self) -> Forecast {
+        let Some(chunk) = self.chunks.iter().max_by_key(|chunk| chunk.times.len()) else { return Forecast::default() };
+        let declared = self.layout.dimensions.iter().map(|(slot, _)| *slot).zip(&chunk.columns);
+        let columns = declared.chain(chunk.found.newest()).map(|(slot, column)| (slot, column.text_bytes()));
+        Forecast::new(chunk.times.len(), columns)
+    }
+
+    pub fn expecting(self, forecast: Forecast) -> Buffer {
+        Buffer { forecast, ..self }
     }
 
     pub fn delivered(&mut self, partition: &Partition, offsets: std::ops::Range<i64>, tally: &mut Tally) {
@@ -197,9 +214,8 @@ impl Buffer {
             let interval = self.layout.granularity.chunk(time);
             tally.pieces += 1;
             tally.memory_bytes += EMPTY_COLUMN_BYTES * (self.layout.fields.len() as u64 + 4);
-            let columns = self.layout.dimensions.iter().map(|(_, kind)| Builder::new(*kind)).collect();
             self.by_start.insert(interval.start, self.chunks.len());
-            self.chunks.push(Chunk { interval, columns, ..Chunk::default() });
+            self.chunks.push(Chunk::new(interval, &self.layout, std::mem::take(&mut self.forecast)));
             self.chunks.len() - 1
         });
     }
@@ -265,6 +281,18 @@ fn append_cells(
 }
 
 impl Chunk {
+    fn new(interval: Interval, layout: &Layout, mut forecast: Forecast) -> Chunk {
+        let columns = layout.dimensions.iter().map(|(slot, kind)| Builder::with_room(*kind, forecast.take(*slot)));
+        Chunk {
+            interval,
+            columns: columns.collect(),
+            times: Vec::with_capacity(forecast.rows),
+            offsets: Vec::with_capacity(if layout.rollup { 0 } else { forecast.rows }),
+            found: FoundColumns::new(forecast),
+            ..Chunk::default()
+        }
+    }
+
     /// Merges the measures into the row with this key, if there is one that can take them.
     fn merge(&mut self, key: &[u8], metrics: &[Metric], measures: &mut Vec<Measure>, bytes: &mut u64) -> bool {
         let Some(index) = self.groups.get(key) else { return false };
@@ -292,7 +320,8 @@ impl Chunk {
         let mut columns: Vec<(Field, ArrayRef)> = vec![(table::time_field(), Arc::new(times))];
         columns.extend(layout.fields.iter().cloned().zip(dimensions.chain(measures)));
         if !layout.rollup {
-            let (mut topics, mut numbers) = (Texts::default(), Vec::with_capacity(count));
+            let (mut topics, mut numbers) =
+                (Texts::coded(Size { rows: count, text_bytes: 0 }), Vec::with_capacity(count));
             let ends = self.partitions.iter().skip(1).map(|(_, first)| *first).chain([count]);
             for ((partition, first), end) in self.partitions.iter().zip(ends) {
                 topics.append_run(&partition.topic, end - first);

@@ -8,6 +8,7 @@ use arrow_array::{ArrayRef, DictionaryArray, UInt16Array};
 use arrow_buffer::BooleanBuffer;
 use wide::u16x16;
 
+use super::forecast::Size;
 use crate::cell::Span;
 
 const MOST_WORDS: usize = 4096;
@@ -31,6 +32,8 @@ pub struct Coded {
     slots: Vec<u16>,
     /// The keys of "false" and "true", once they have any.
     flags: [u16; 2],
+    /// To make room for, should it become plain.
+    text_bytes: usize,
 }
 
 /// A text's length and its first and last bytes, which up to 16 bytes are all of it.
@@ -58,15 +61,14 @@ impl Digest {
     }
 }
 
-impl Default for Texts {
-    fn default() -> Texts {
-        Texts::Coded(Coded { keys: Vec::new(), words: Vec::new(), slots: vec![NULL; 16], flags: [NULL; 2] })
-    }
-}
-
 impl Texts {
-    pub fn plain() -> Texts {
-        Texts::Plain(StringBuilder::with_capacity(0, 0))
+    pub fn coded(Size { rows, text_bytes }: Size) -> Texts {
+        let keys = Vec::with_capacity(rows);
+        Texts::Coded(Coded { keys, words: Vec::new(), slots: vec![NULL; 16], flags: [NULL; 2], text_bytes })
+    }
+
+    pub fn plain(size: Size) -> Texts {
+        Texts::Plain(StringBuilder::with_capacity(size.rows, size.text_bytes))
     }
 
     #[inline(always)]
@@ -189,7 +191,7 @@ impl Coded {
 
     #[cold]
     fn spelt_out_with(&self, next: &str) -> StringBuilder {
-        let mut builder = StringBuilder::with_capacity(self.keys.len() + 1, 0);
+        let mut builder = StringBuilder::with_capacity(self.keys.capacity(), self.text_bytes);
         let earlier = self.keys.iter().map(|key| self.words.get(usize::from(*key)).map(|(_, word)| &**word));
         builder.extend(earlier.chain([Some(next)]));
         builder
