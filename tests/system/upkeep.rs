@@ -154,6 +154,9 @@ fn segments_are_marked_and_expire_as_in_druid() {
     }
     assert_eq!(millrace.call("DELETE", &format!("{ours}/intervals/2000_3000"), Value::Null).0, 200);
     assert_eq!(millrace.post(&ours, Value::Null)["numChangedSegments"], 0);
+    for mistyped in ["-P1D/2024-03-07", "2024-03-05/202403-06"] {
+        assert_eq!(millrace.call("POST", &format!("{ours}/markUnused"), json!({"interval": mistyped})).0, 400);
+    }
     for (route, eternity) in [
         ("markUnused", "0001-01-01T00:00:00.000Z/10000-01-01T00:00:00.000Z"),
         ("markUsed", "-146136543-09-08T08:23:32.096Z/146140482-04-24T15:36:27.903Z"),

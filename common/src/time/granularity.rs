@@ -18,11 +18,7 @@ impl Interval {
     /// Two times, or one and a period on either side. Druid writes eternity with years of many digits.
     pub fn parse(text: &str) -> Option<Interval> {
         let (start, end) = text.split_once('/')?;
-        let time = |text: &str| match text.split_once('-') {
-            Some(("", _)) => Some(i64::MIN),
-            Some((year, _)) if year.len() > 4 && year.bytes().all(|byte| byte.is_ascii_digit()) => Some(i64::MAX),
-            _ => TimestampFormat::Iso.text(text).ok(),
-        };
+        let time = |text: &str| TimestampFormat::Iso.text(text).ok().or_else(|| beyond_all_rows(text));
         let shifted = |from: &str, period: &str, count| {
             Period::parse(period)?.shift(TimestampFormat::Iso.text(from).ok()?, count, &Zone::UTC)
         };
@@ -33,6 +29,18 @@ impl Interval {
     pub fn contains(self, micros: i64) -> bool {
         self.start <= micros && micros < self.end
     }
+}
+
+/// The first or the last of times, for a year with a minus sign or a date in a year of five digits or more.
+fn beyond_all_rows(text: &str) -> Option<i64> {
+    let unsigned = text.strip_prefix('-').unwrap_or(text);
+    let (year, rest) = unsigned.split_at(unsigned.find('-').unwrap_or(unsigned.len()));
+    if year.is_empty() || !year.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    TimestampFormat::Iso.text(&format!("2000{rest}")).ok()?;
+    let is_far_date = year.len() > 4 && rest.matches('-').count() >= 2;
+    if unsigned == text { is_far_date.then_some(i64::MAX) } else { Some(i64::MIN) }
 }
 
 impl fmt::Display for Interval {

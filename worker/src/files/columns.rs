@@ -49,6 +49,7 @@ fn coded_texts(column: &UInt16DictionaryArray, pages: &mut Pages<'_>) -> Result<
 
 fn texts(column: &StringArray, pages: &mut Pages<'_>) -> Result<Statistics> {
     let values = || column.iter().flatten();
+    pages.text_bytes = Some((column.value_offsets()[column.len()] - column.value_offsets()[0]).into());
     let repeats = values().take(SAMPLE_ROWS).collect::<HashSet<_>>().len() <= SAMPLE_ROWS / 2;
     let fits = |(words, _): &(Vec<&str>, _)| words.iter().map(|word| word.len()).sum::<usize>() < MOST_DICTIONARY_BYTES;
     if let Some((words, keys)) = repeats.then(|| dictionary(column, values())).flatten().filter(fits) {

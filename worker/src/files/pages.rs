@@ -26,12 +26,23 @@ pub struct Pages<'a> {
     dictionary_bytes: Option<i64>,
     unpacked_bytes: i64,
     rows: usize,
+    /// What a text column takes when it is read back. Compaction sizes its batches by it.
+    pub text_bytes: Option<i64>,
 }
 
 impl<'a> Pages<'a> {
     pub fn new(descriptor: ColumnDescPtr, scratch: &'a mut Scratch) -> Pages<'a> {
         let (output, index) = (TrackedWrite::new(Vec::new()), OffsetIndexBuilder::new());
-        Pages { descriptor, scratch, output, index, dictionary_bytes: None, unpacked_bytes: 0, rows: 0 }
+        Pages {
+            descriptor,
+            scratch,
+            output,
+            index,
+            dictionary_bytes: None,
+            unpacked_bytes: 0,
+            rows: 0,
+            text_bytes: None,
+        }
     }
 
     /// Comes first, if at all. Every page then holds keys.
@@ -88,6 +99,7 @@ impl<'a> Pages<'a> {
             .set_total_uncompressed_size(self.unpacked_bytes)
             .set_dictionary_page_offset(self.dictionary_bytes.map(|_| 0))
             .set_data_page_offset(self.dictionary_bytes.unwrap_or(0))
+            .set_unencoded_byte_array_data_bytes(self.text_bytes)
             .set_statistics(statistics)
             .build()?;
         let closed = ColumnCloseResult {

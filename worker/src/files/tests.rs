@@ -210,6 +210,7 @@ proptest! {
         let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Required);
         let ours = ParquetRecordBatchReaderBuilder::try_new_with_options(file, options).unwrap();
         for (ours, theirs) in ours.metadata().row_group(0).columns().iter().zip(theirs.row_group(0).columns()) {
+            prop_assert_eq!(ours.unencoded_byte_array_data_bytes().unwrap_or(0), theirs.unencoded_byte_array_data_bytes().unwrap_or(0));
             let (ours, theirs) = (ours.statistics().unwrap(), theirs.statistics().unwrap());
             let (least, most) = (ours.min_bytes_opt().cmp(&theirs.min_bytes_opt()), ours.max_bytes_opt().cmp(&theirs.max_bytes_opt()));
             prop_assert_eq!(ours.null_count_opt(), theirs.null_count_opt());

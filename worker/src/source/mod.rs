@@ -18,6 +18,7 @@ use millrace_common::protocol::{self, Lost};
 use millrace_common::time::Moment;
 pub use sizing::FIRST_FETCH_BYTES;
 use sizing::{Sizing, memory_of};
+use turns::Owed;
 
 use crate::task::Resume;
 
@@ -56,9 +57,7 @@ pub struct Source {
     /// Whether the task may have heard of a trouble that is over, or not of one that there is.
     troubled: bool,
     has_delivered: bool,
-    /// The lanes for whose sake others rest.
-    owed: BTreeSet<Partition>,
-    slack_since: Option<Moment>,
+    owed: Owed,
 }
 
 #[derive(Default)]
@@ -114,8 +113,7 @@ impl Source {
             next_start: None,
             troubled: false,
             has_delivered: false,
-            owed: BTreeSet::new(),
-            slack_since: None,
+            owed: Owed::default(),
         })
     }
 
@@ -192,6 +190,7 @@ impl Source {
 
     /// Delivers about a batch. Returns whether there was anything to do.
     pub fn pump(&mut self, intake: &mut impl Intake, now: Moment) -> Result<bool, KafkaError> {
+        self.end_vain_rests(now);
         if self.deliver_aside(intake, now) {
             return Ok(true);
         }
@@ -200,13 +199,11 @@ impl Source {
         }
         let client = self.client.clone();
         let batch = client.fetch(BATCH);
-        let bytes = memory_of(&batch);
-        self.note_slack(batch.len() == BATCH || bytes >= self.sizing.queue_bytes() / 4, now);
         if batch.is_empty() {
             return Ok(false);
         }
         self.confirm_cluster()?;
-        let better = self.sizing.measure(bytes, batch.len() < BATCH, client.fetched_bytes());
+        let better = self.sizing.measure(memory_of(&batch), batch.len() < BATCH, client.fetched_bytes());
         self.better_fetch_bytes = better.or(self.better_fetch_bytes);
         for run in batch.chunk_by(Message::continues_with) {
             // The rest of the batch may still hold records of a lane that has just stopped.
