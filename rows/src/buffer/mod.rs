@@ -1,6 +1,7 @@
 //! What a sequence has read since its last persist: Arrow builders for each time chunk, its rejects and its drops.
 
 pub(crate) mod builder;
+mod chunk;
 mod forecast;
 mod found;
 mod reroll;
@@ -10,13 +11,11 @@ mod texts;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow_array::{ArrayRef, Int32Array, Int64Array, RecordBatch, TimestampMicrosecondArray};
-use arrow_schema::{Field, Schema};
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::Field;
 use builder::{Builder, width};
-use foldhash::HashMap;
+use chunk::Chunk;
 pub use forecast::Forecast;
-use forecast::Size;
-use found::FoundColumns;
 use millrace_common::kafka::{OwnedRecord, Record};
 use millrace_common::kinds::ColumnType;
 use millrace_common::offsets::Partition;
@@ -24,11 +23,10 @@ use millrace_common::positions::PositionsBuilder;
 use millrace_common::protocol::{Anchor, Content, Counts, MOST_COLUMN_CHUNKS, MOST_PIECES};
 use millrace_common::rejects::RejectsBuilder;
 use millrace_common::table::{self, Found};
-use millrace_common::time::{Granularity, Interval};
+use millrace_common::time::Granularity;
 pub use reroll::Reroll;
 use rollup::Measure;
 pub(crate) use rollup::Metric;
-use texts::Texts;
 
 use crate::row::Row;
 
@@ -98,21 +96,6 @@ pub struct Buffer {
     positions: Option<PositionsBuilder>,
     key: Vec<u8>,
     measures: Vec<Measure>,
-}
-
-#[derive(Default)]
-struct Chunk {
-    interval: Interval,
-    times: Vec<i64>,
-    columns: Vec<Builder>,
-    found: FoundColumns,
-    /// A row after another, each with all its metrics.
-    measures: Vec<Measure>,
-    /// With rollup: the newest row of each key.
-    groups: HashMap<Box<[u8]>, usize>,
-    /// Each with the number of the first row in its run.
-    partitions: Vec<(Partition, usize)>,
-    offsets: Vec<i64>,
 }
 
 impl Buffer {
@@ -278,63 +261,4 @@ fn append_cells(
         }
     }
     bytes
-}
-
-impl Chunk {
-    fn new(interval: Interval, layout: &Layout, mut forecast: Forecast) -> Chunk {
-        let columns = layout.dimensions.iter().map(|(slot, kind)| Builder::with_room(*kind, forecast.take(*slot)));
-        Chunk {
-            interval,
-            columns: columns.collect(),
-            times: Vec::with_capacity(forecast.rows),
-            offsets: Vec::with_capacity(if layout.rollup { 0 } else { forecast.rows }),
-            found: FoundColumns::new(forecast),
-            ..Chunk::default()
-        }
-    }
-
-    /// Merges the measures into the row with this key, if there is one that can take them.
-    fn merge(&mut self, key: &[u8], metrics: &[Metric], measures: &mut Vec<Measure>, bytes: &mut u64) -> bool {
-        let Some(index) = self.groups.get(key) else { return false };
-        let olds = &mut self.measures[index * metrics.len()..][..metrics.len()];
-        if !metrics.iter().zip(&*olds).zip(&*measures).all(|((metric, old), new)| metric.can_merge(old, new)) {
-            return false;
-        }
-        for ((metric, old), new) in metrics.iter().zip(olds).zip(measures.drain(..)) {
-            let before = old.bytes();
-            metric.merge(old, new);
-            *bytes += old.bytes().saturating_sub(before);
-        }
-        true
-    }
-
-    fn finish(self, layout: &Layout) -> Batch {
-        let (count, metrics) = (self.times.len(), &layout.metrics);
-        let times = TimestampMicrosecondArray::from(self.times).with_data_type(table::utc_micros());
-        let dimensions =
-            self.columns.into_iter().zip(&layout.fields).map(|(builder, field)| builder.finish(field.data_type()));
-        let measures = metrics
-            .iter()
-            .enumerate()
-            .flat_map(|(at, metric)| metric.finish(self.measures[at..].iter().step_by(metrics.len())));
-        let mut columns: Vec<(Field, ArrayRef)> = vec![(table::time_field(), Arc::new(times))];
-        columns.extend(layout.fields.iter().cloned().zip(dimensions.chain(measures)));
-        if !layout.rollup {
-            let (mut topics, mut numbers) =
-                (Texts::coded(Size { rows: count, text_bytes: 0 }), Vec::with_capacity(count));
-            let ends = self.partitions.iter().skip(1).map(|(_, first)| *first).chain([count]);
-            for ((partition, first), end) in self.partitions.iter().zip(ends) {
-                topics.append_run(&partition.topic, end - first);
-                numbers.resize(end, partition.number);
-            }
-            let (numbers, offsets) = (Arc::new(Int32Array::from(numbers)), Arc::new(Int64Array::from(self.offsets)));
-            columns.extend(table::position_fields().into_iter().zip([topics.finish(), numbers, offsets]));
-        }
-        let found = self.found.finish(count, &mut columns);
-        // Text may come as a dictionary, which makes no difference to the Parquet schema.
-        let typed = columns.into_iter().map(|(field, array)| (field.with_data_type(array.data_type().clone()), array));
-        let (fields, arrays): (Vec<Field>, Vec<ArrayRef>) = typed.unzip();
-        let rows = RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays).expect("every row is appended whole");
-        Batch { content: Content::Rows(self.interval), rows, found }
-    }
 }

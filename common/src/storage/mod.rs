@@ -1,11 +1,14 @@
-//! The object store: how it is opened, how objects are named, and their checksums.
+//! The object store, in a cloud or a folder.
 
-use std::hash::Hasher;
+mod checksum;
+mod owner;
+
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use checksum::Checksum;
 use futures::{StreamExt, stream};
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
@@ -14,14 +17,13 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, RetryConfig};
+pub use owner::Owner;
+pub(crate) use owner::folder_of;
 use percent_encoding::percent_decode_str;
-use twox_hash::XxHash64;
 use url::Url;
 
 use crate::http::causes;
-use crate::names::{quote, slug};
-use crate::protocol::Content;
-use crate::time::compact_iso;
+use crate::names::quote;
 
 /// A storage root. Object paths are relative to it.
 #[derive(Clone)]
@@ -128,79 +130,9 @@ fn under(url: &Url, bucket: object_store::Result<impl ObjectStore>) -> object_st
     Ok(Arc::new(PrefixStore::new(bucket?, Path::from_url_path(url.path())?)))
 }
 
-pub(crate) fn folder_of(data_source: &str, content: Content) -> String {
-    match content {
-        Content::Rows(chunk) => format!("{}/data/{}", slug(data_source), compact_iso(chunk.start)),
-        other => format!("{}/{}", slug(data_source), other.name()),
-    }
-}
-
-/// The sequence that an object belongs to, as its name tells.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Owner {
-    pub pipeline_uid: String,
-    pub group: u32,
-    pub sequence: u64,
-}
-
-impl Owner {
-    /// The path of the `index`th file of one attempt to upload.
-    pub fn path(&self, data_source: &str, content: Content, attempt: u64, index: usize) -> String {
-        let Owner { pipeline_uid, group, sequence } = self;
-        format!("{}/{pipeline_uid}-{group}-{sequence}-{attempt:016x}-{index}.parquet", folder_of(data_source, content))
-    }
-
-    /// `None` for an object that millrace did not name.
-    pub fn of(path: &str) -> Option<Owner> {
-        let name = path.rsplit('/').next()?.strip_suffix(".parquet")?;
-        let [uid, group, sequence, attempt, index] = name.split('-').collect::<Vec<_>>()[..] else { return None };
-        (attempt.len() == 16 && index.parse::<usize>().is_ok()).then_some(())?;
-        Some(Owner { pipeline_uid: uid.to_owned(), group: group.parse().ok()?, sequence: sequence.parse().ok()? })
-    }
-}
-
-/// XXH64, which `xxhsum` also prints.
-#[derive(Default)]
-pub struct Checksum(XxHash64);
-
-impl Checksum {
-    pub fn of(bytes: &[u8]) -> String {
-        let mut checksum = Checksum::default();
-        checksum.add(bytes);
-        checksum.finish()
-    }
-
-    pub fn number(bytes: &[u8]) -> u64 {
-        XxHash64::oneshot(0, bytes)
-    }
-
-    pub fn add(&mut self, bytes: &[u8]) {
-        self.0.write(bytes);
-    }
-
-    pub fn finish(&self) -> String {
-        format!("xxh64:{:016x}", self.0.finish())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_path_names_its_sequence_and_stays_under_the_root() {
-        let owner = Owner { pipeline_uid: "0a1b".into(), group: 2, sequence: 17 };
-        let path = owner.path("a b/..", Content::Rows(Default::default()), 255, 3);
-        assert!(path.ends_with("/data/19700101T000000/0a1b-2-17-00000000000000ff-3.parquet"), "{path}");
-        assert_eq!(Path::from(path.as_str()).as_ref(), path);
-        assert_eq!(Owner::of(&path), Some(owner));
-        assert_eq!(Owner::of("t/data/part-0-0-0-0.parquet"), None);
-    }
-
-    #[test]
-    fn the_checksum_is_plain_xxh64() {
-        assert_eq!(Checksum::of(b""), "xxh64:ef46db3751d8e999");
-    }
 
     #[test]
     fn bad_urls_name_the_remedy_and_no_secret() {
