@@ -76,7 +76,7 @@ fn ageing(kafka: &Kafka, commits: i64) {
     println!(
         "commits  publish ms  snapshot ms  CPU ms  metadata.json KiB  manifest list KiB  folder MiB  SQL MiB  resident MiB  segments"
     );
-    let (window, mut before) = (commits / 20, spent());
+    let (window, mut before) = (commits / 20, [0.0; 3]);
     for n in 1..=commits {
         Kafka::send_with(&producer, &topic, 1, events(n * 10..n * 10 + 10));
         millrace.flush();
