@@ -57,7 +57,7 @@ fn partitions_take_turns_at_a_backlog() {
     // This makes a turn about 5,800 of these records.
     millrace.add_worker(&["--memory-limit", "64MiB"]);
     let record = format!(r#"{{"time":1700000000000,"unused":"{}"}}"#, "x".repeat(20_000));
-    let (topic, each) = (kafka.topic(3), 12_000);
+    let (topic, each) = (kafka.topic(3), 18_000);
     kafka.send(&topic, 3, std::iter::repeat_n(record.into(), 3 * each));
     millrace.submit(spec(&kafka, &topic, json!({"tuningConfig": {"maxTotalRows": 2000}})));
     millrace.flush();
@@ -65,9 +65,11 @@ fn partitions_take_turns_at_a_backlog() {
         millrace.sql("SELECT count(*), count(DISTINCT (__partition, __offset)) FROM t"),
         json!([[3 * each, 3 * each]])
     );
+    // Without turns, one partition is read to its end before the last is begun. With them it leads by a turn, and by
+    // what it borrows while the broker stalls, which this leaves room for.
     for sequence in millrace.published() {
         let ends = || sequence["end"][&topic].as_object().unwrap().values().map(|end| end.as_i64().unwrap());
-        assert!(ends().max().unwrap() - ends().min().unwrap() < 9000, "{sequence}");
+        assert!(ends().max().unwrap() - ends().min().unwrap() < 15_000, "{sequence}");
     }
 }
 

@@ -247,8 +247,8 @@ impl Runner {
         if fits.unwrap_or(now < self.reconnect_at) {
             return Ok(false);
         }
-        self.source = None;
-        self.source = Some(Source::new(wanted.clone(), memory, self.fetch_bytes)?);
+        let turns = self.source.take().map(Source::into_turns).unwrap_or_default();
+        self.source = Some(Source::new(wanted.clone(), memory, self.fetch_bytes, turns)?);
         Ok(true)
     }
 

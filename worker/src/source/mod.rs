@@ -4,6 +4,7 @@
 //! All partitions share one queue, so the records of a partition that must wait are set aside to get at the others.
 //! When too many are, that partition stops fetching until they are taken.
 
+mod rests;
 mod sizing;
 mod turns;
 
@@ -18,7 +19,7 @@ use millrace_common::protocol::{self, Lost};
 use millrace_common::time::Moment;
 pub use sizing::FIRST_FETCH_BYTES;
 use sizing::{Sizing, memory_of};
-use turns::Owed;
+use turns::Turns;
 
 use crate::task::Resume;
 
@@ -57,7 +58,7 @@ pub struct Source {
     /// Whether the task may have heard of a trouble that is over, or not of one that there is.
     troubled: bool,
     has_delivered: bool,
-    owed: Owed,
+    turns: Turns,
 }
 
 #[derive(Default)]
@@ -65,8 +66,6 @@ struct Lane {
     /// What the task needed when it was last asked.
     wanted: i64,
     sealed_end: i64,
-    /// What it has delivered in this round of turns, in bytes of memory.
-    spent: u64,
     /// Everything before this has been delivered.
     position: i64,
     fetching: bool,
@@ -96,7 +95,7 @@ impl Lane {
 }
 
 impl Source {
-    pub fn new(origin: protocol::Source, memory: u64, fetch_bytes: u64) -> Result<Source, KafkaError> {
+    pub fn new(origin: protocol::Source, memory: u64, fetch_bytes: u64, turns: Turns) -> Result<Source, KafkaError> {
         let sizing = Sizing::new(memory, fetch_bytes);
         let unusable = |error| KafkaError(format!("no Kafka consumer can be made from consumerProperties: {error}"));
         let client = origin.connection.properties().and_then(|properties| Client::new(&sizing.settings(&properties)));
@@ -113,8 +112,13 @@ impl Source {
             next_start: None,
             troubled: false,
             has_delivered: false,
-            owed: Owed::default(),
+            turns,
         })
+    }
+
+    /// Ends the source, and keeps what the next one goes on with.
+    pub fn into_turns(mut self) -> Turns {
+        std::mem::take(&mut self.turns)
     }
 
     /// Whether a new source would be no different.
@@ -190,7 +194,9 @@ impl Source {
 
     /// Delivers about a batch. Returns whether there was anything to do.
     pub fn pump(&mut self, intake: &mut impl Intake, now: Moment) -> Result<bool, KafkaError> {
-        self.end_vain_rests(now);
+        if self.turns.lend(now) {
+            self.wake_all(now);
+        }
         if self.deliver_aside(intake, now) {
             return Ok(true);
         }
@@ -216,7 +222,9 @@ impl Source {
                 }
                 Fetched::End => {
                     self.on_end(&partition, run[0].offset(), intake);
-                    self.note_caught_up(&partition, now);
+                    if self.turns.catch_up(&partition) {
+                        self.wake_all(now);
+                    }
                 }
                 Fetched::Lost { diverged } => {
                     let truncated_at = diverged.then(|| cut_offset(&run[0]).unwrap_or(self.lanes[&partition].needed()));
